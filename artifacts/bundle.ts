@@ -1,5 +1,5 @@
 /** Bundles the command line into dist/. A library that is imported lazily gets a chunk of its own. */
-import { build } from 'esbuild';
+import { build, transform } from 'esbuild';
 import { chmod, readFile, rm, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
@@ -9,7 +9,7 @@ import { DIST, ROOT } from './paths.ts';
 
 /**
  * Node's defaults suit a server. These keep the heap near what is live without capping it, and give slow flushes
- * enough threads that they do not hold up reads. The last is for Node 22 before 22.12. To sh, the second line starts
+ * enough threads that they do not hold up reads. The last lets Node 22 before 22.12 load a hook that is an ES module. To sh, the second line starts
  * Node; to Node, it is a comment.
  */
 const PREAMBLE = `#!/bin/sh
@@ -35,21 +35,26 @@ const { metafile } = await build({
   mainFields: ['module', 'main'],
   // It reaches its own variables through eval, and only in a CommonJS module does esbuild leave their names alone.
   alias: { 'ordered-binary': createRequire(import.meta.resolve('lmdb')).resolve('ordered-binary') },
-  // The bundled CommonJS libraries still call require().
-  banner: { js: "import{createRequire as requireFrom}from'node:module';const require=requireFrom(import.meta.url);" },
-  // V8 keeps all source text in memory. Names stay and lines are short, so stack traces remain readable.
-  minifyWhitespace: true,
-  minifySyntax: true,
-  lineLimit: 200,
   legalComments: 'none',
   plugins: [nativeAddons],
   metafile: true,
   logLevel: 'warning',
 });
 
-// esbuild leaves regular expressions as they are, and one wide character doubles a chunk's size in memory.
+// esbuild splits only ES modules, but Node loads CommonJS much faster.
+await writeFile(join(DIST, 'package.json'), '{ "type": "commonjs" }\n');
 for (const output of Object.keys(metafile.outputs)) {
-  const code = await readFile(join(ROOT, output), 'utf8');
+  const { code } = await transform(await readFile(join(ROOT, output), 'utf8'), {
+    format: 'cjs',
+    target: 'node20.19',
+    banner: "'use strict';",
+    define: { 'import.meta.dirname': '__dirname', 'import.meta.url': '__filename' },
+    // V8 keeps all source text in memory. Names stay and lines are short, so stack traces remain readable.
+    minifyWhitespace: true,
+    minifySyntax: true,
+    lineLimit: 200,
+  });
+  // esbuild leaves regular expressions as they are, and one wide character doubles a chunk's size in memory.
   const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
   await writeFile(join(ROOT, output), code.replace(/[\x80-\uffff]/g, escape));
 }

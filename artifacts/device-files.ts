@@ -41,7 +41,7 @@ function nativeFiles(cpu: string): Files {
       'node_modules/aws-crt/package.json',
       `node_modules/aws-crt/dist/bin/linux-${cpu}-glibc/aws-crt-nodejs.node`,
       'node_modules/lmdb/package.json',
-      'node_modules/lmdb/node-index.js',
+      'node_modules/lmdb/dist/index.cjs',
     ]);
   if (packages.every((folder) => existsSync(join(ROOT, folder)))) return readFrom(ROOT);
 
@@ -72,8 +72,7 @@ export function deviceFiles(cpu: string, nodeTarball?: string): Files {
   return {
     'file-replicator': readFileSync(join(ROOT, 'artifacts/launcher.sh')),
     ...(nodeTarball ? embeddedNode(nodeTarball) : {}),
-    // package.json tells Node that dist/ holds ES modules.
-    ...read(ROOT, ['package.json', ...list(ROOT, 'dist')]),
+    ...read(ROOT, list(ROOT, 'dist')),
     ...nativeFiles(cpu),
   };
 }

@@ -24,17 +24,18 @@ export const nativeAddons: Plugin = {
   name: 'native-addons',
   setup(build) {
     // These two look for the binary relative to their own file, which is now a chunk in dist/.
-    rewrite(build, /\/lmdb\/native\.js$/, 'import.meta.url', "import.meta.resolve('lmdb')");
+    rewrite(build, /\/lmdb\/native\.js$/, 'fileURLToPath(import.meta.url)', "require.resolve('lmdb')");
     rewrite(
       build,
       /\/aws-crt\/dist\/native\/binding\.js$/,
       '__dirname',
       "path.join(require.resolve('aws-crt/package.json'), '../dist/native')",
     );
-    // lmdb's encoder has an optional addon that only speeds up long strings: one binary fewer to ship and load.
-    rewrite(build, /\/msgpackr\/node-index\.js$/, 'if (!nativeAccelerationDisabled)', 'if (false)');
+    // The store holds JSON, so lmdb's default encoder would only be more to ship and load.
+    rewrite(build, /\/lmdb\/index\.js$/, "import { Encoder as MsgpackrEncoder } from 'msgpackr'", 'let MsgpackrEncoder');
 
     build.onResolve({ filter: /\.node$|^@node-rs\/crc32-|^aws-crt\/package\.json$/ }, () => ({ external: true }));
+    build.onResolve({ filter: /^lmdb$/ }, ({ kind }) => (kind === 'require-resolve' ? { external: true } : undefined));
 
     build.onResolve({ filter: /^aws-crt$/ }, ({ importer }) =>
       /\/aws-iot-device-sdk-v2\/dist\/(eventstream_rpc|greengrasscoreipc)/.test(importer)

@@ -6,14 +6,20 @@ import { createProgram } from './program.ts';
 // A reader that goes away, such as `head` or a restarted logger, is no reason to stop moving files.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => stream.destroy());
 
-try {
-  await createProgram().parseAsync();
-} catch (error) {
+// Should the work be left with nothing to wait for, Node would end the process as if all were well.
+process.on('beforeExit', () => process.exit(1));
+
+void createProgram().parseAsync().catch(report).finally(exit);
+
+function report(error: unknown): void {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : 2;
   else {
     console.error(`file-replicator: ${printable(messageOf(error))}`);
     process.exitCode = error instanceof UsageError ? 2 : 1;
   }
 }
-// Libraries may hold sockets or timers that would keep the process alive.
-process.stdout.write('', () => process.exit());
+
+/** Libraries may hold sockets or timers that would keep the process alive. */
+function exit(): void {
+  process.stdout.write('', () => process.exit());
+}

@@ -6,12 +6,14 @@ import { DAMAGED_EXIT_CODE } from '../store/recovery.ts';
 /** These are about the device, not the store. */
 const NOT_DAMAGE = /permission denied|not permitted|read-only file|no space|too many open|cannot allocate/i;
 
-try {
-  const db = await openDatabase(process.argv[2] ?? '');
+async function read(path: string): Promise<void> {
+  const db = await openDatabase(path);
   readThrough(db);
   await db.close();
-} catch (error) {
+}
+
+read(process.argv[2] ?? '').catch((error: unknown) => {
   if (error instanceof UsageError || NOT_DAMAGE.test(messageOf(error))) throw error;
   console.log(error instanceof SyntaxError ? 'an entry is garbled' : messageOf(error));
   process.exitCode = DAMAGED_EXIT_CODE;
-}
+});
