@@ -18,6 +18,9 @@ const PREAMBLE = `#!/bin/sh
 --no-allocation-site-pretenuring --max-inlined-bytecode-size-cumulative=300 --experimental-require-module "$0" "$@"
 ;`;
 
+/** esbuild would otherwise have such a regular expression made anew at each use. */
+const SUPPORTED = { 'regexp-unicode-property-escapes': true };
+
 await rm(DIST, { recursive: true, force: true });
 
 const { metafile } = await build({
@@ -30,7 +33,7 @@ const { metafile } = await build({
   platform: 'node',
   target: 'node20.19',
   // A lazy import becomes a require(), which loads faster and, unlike import(), does not remember a failure for ever.
-  supported: { 'dynamic-import': false },
+  supported: { ...SUPPORTED, 'dynamic-import': false },
   // Only ES module builds can be tree-shaken.
   mainFields: ['module', 'main'],
   // It reaches its own variables through eval, and only in a CommonJS module does esbuild leave their names alone.
@@ -47,6 +50,7 @@ for (const output of Object.keys(metafile.outputs)) {
   const { code } = await transform(await readFile(join(ROOT, output), 'utf8'), {
     format: 'cjs',
     target: 'node20.19',
+    supported: SUPPORTED,
     banner: "'use strict';",
     define: { 'import.meta.dirname': '__dirname', 'import.meta.url': '__filename' },
     // V8 keeps all source text in memory. Names stay and lines are short, so stack traces remain readable.

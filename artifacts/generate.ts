@@ -38,13 +38,15 @@ async function writeValidators(): Promise<void> {
     discriminator: true,
     inlineRefs: false,
     strictTypes: true,
-    verbose: true,
   });
-  ajv.addSchema(schema, 'config');
+  // The validators hold a copy of the schema, and have no use for its prose.
+  const bare = JSON.stringify(schema, (key, value: unknown) => (key === 'description' ? undefined : value));
+  ajv.addSchema(JSON.parse(bare) as Shape, 'config');
   const contents = standalone(ajv, { isConfiguration: 'config', isInstance: 'config#/definitions/instance' });
   await build({
     stdin: { contents, resolveDir: folder },
     bundle: true,
+    minify: true,
     format: 'esm',
     outfile: join(folder, 'validators.js'),
   });

@@ -1,5 +1,7 @@
 import type { DefinedError, ValidateFunction } from 'ajv';
 import { fault, pathTo } from './fault.ts';
+import { isMembers } from './members.ts';
+import { schema } from './schema.ts';
 
 const TYPE_NAMES: Record<string, string> = {
   array: 'a list',
@@ -31,8 +33,15 @@ function problem(error: DefinedError): string {
     case 'minProperties':
       return 'must not be empty';
     case 'pattern':
-      return String(error.parentSchema?.patternErrorMessage ?? error.message);
+      return messageFor(error.params.pattern, schema) ?? `must match ${error.params.pattern}`;
     default:
       return error.message ?? 'is not valid';
   }
+}
+
+/** What the schema has to say beside a pattern. */
+function messageFor(pattern: string, within: unknown): string | undefined {
+  if (isMembers(within) && within.pattern === pattern) return String(within.patternErrorMessage);
+  const parts: unknown[] = typeof within === 'object' && within !== null ? Object.values(within) : [];
+  return parts.map((part) => messageFor(pattern, part)).find(Boolean);
 }

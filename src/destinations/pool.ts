@@ -1,3 +1,4 @@
+import { onAbort } from '../common/abort.ts';
 import { Fault } from '../engine/destination.ts';
 import { Interrupted } from '../engine/transfer/attempt.ts';
 
@@ -46,12 +47,11 @@ export class Pool<Link extends Connection> {
   async use<Result>(caller: Caller, work: (link: Link) => Promise<Result>): Promise<Result> {
     const { signal } = caller;
     signal.throwIfAborted();
-    const giveUp = (): void => this.withdraw(caller);
-    signal.addEventListener('abort', giveUp);
+    const ignoreAbort = onAbort(signal, () => this.withdraw(caller));
     const member = await new Promise<Member<Link>>((resolve, reject) => {
       this.waiters.set(caller, { resolve, reject });
       this.serve();
-    }).finally(() => signal.removeEventListener('abort', giveUp));
+    }).finally(ignoreAbort);
     try {
       signal.throwIfAborted();
       caller.alive();

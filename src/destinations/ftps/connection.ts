@@ -3,6 +3,7 @@ import { isIP } from 'node:net';
 import { finished } from 'node:stream/promises';
 import { connect, type ConnectionOptions, type TLSSocket } from 'node:tls';
 import { Client, FTPError, type FTPResponse } from 'basic-ftp';
+import { onAbort } from '../../common/abort.ts';
 import { codeOf, messageOf } from '../../common/errors.ts';
 import type { Credentials, Secret } from '../../common/secret.ts';
 import type { FtpsEgress } from '../../config/settings.ts';
@@ -88,14 +89,13 @@ export class FtpConnection implements Connection {
 
   /** FTP has no sure way to call off a command, so an abort costs the connection. */
   async serve<Result>(caller: Caller, work: () => Promise<Result>): Promise<Result> {
-    const close = (): void => this.close();
     caller.signal.throwIfAborted();
-    caller.signal.addEventListener('abort', close);
+    const ignoreAbort = onAbort(caller.signal, () => this.close());
     this.caller = caller;
     try {
       return await work();
     } finally {
-      caller.signal.removeEventListener('abort', close);
+      ignoreAbort();
     }
   }
 

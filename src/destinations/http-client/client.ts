@@ -64,10 +64,12 @@ export class HttpClient {
     if (/[^\x21-\x7e]/.test(path)) throw new Error('A request path is not percent-encoded');
     let head = `${method} ${this.route.pathPrefix}${path} HTTP/1.1\r\n${this.route.headerLines}`;
     for (const name in headers) {
-      if (headers[name] === undefined) continue;
-      const line = `${name}: ${String(headers[name])}`;
-      if (UNSAFE.test(line)) throw new Error(`The header ${name} holds a character that HTTP does not allow`);
-      head += `${line}\r\n`;
+      const value = headers[name]?.toString();
+      if (value === undefined) continue;
+      if (UNSAFE.test(name) || UNSAFE.test(value)) {
+        throw new Error(`The header ${name} holds a character that HTTP does not allow`);
+      }
+      head += `${name}: ${value}\r\n`;
     }
     if (headers.host === undefined) head += `host: ${this.origin.host}\r\n`;
     if (headers['content-length'] === undefined && (body || method === 'PUT' || method === 'POST')) {

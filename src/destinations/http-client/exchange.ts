@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
+import { onAbort } from '../../common/abort.ts';
 import type { Write } from '../../engine/destination.ts';
 import { Download } from '../download.ts';
 import type { Line, Listener } from './line.ts';
@@ -59,6 +60,7 @@ export class Exchange implements Listener {
   private sending: Promise<void> | undefined;
   private download: Download | undefined;
   private wakeSender: (() => void) | undefined;
+  private ignoreAbort: (() => void) | undefined;
 
   constructor(
     private readonly line: Line,
@@ -71,7 +73,7 @@ export class Exchange implements Listener {
     const { line, request } = this;
     const { body = NO_BODY, signal } = request;
     line.listen(this);
-    signal.addEventListener('abort', this);
+    this.ignoreAbort = onAbort(signal, () => this.fail(signal.reason));
     if (typeof body === 'function') {
       this.sending = this.stream(head, body).catch((error: unknown) => this.fail(error));
       return;
@@ -81,10 +83,6 @@ export class Exchange implements Listener {
     body.copy(message, message.write(head, 'latin1'));
     line.socket.write(message);
     this.sentAll = true;
-  }
-
-  handleEvent(): void {
-    this.fail(this.request.signal.reason);
   }
 
   onHead(status: number, headers: IncomingHttpHeaders, keepAlive: boolean): boolean {
@@ -127,7 +125,7 @@ export class Exchange implements Listener {
   private end(reusable: boolean, settle: () => void): void {
     if (this.ended) return;
     this.ended = true;
-    this.request.signal.removeEventListener('abort', this);
+    this.ignoreAbort?.();
     this.line.listen(undefined);
     if (!reusable) this.line.socket.destroy();
     if (!this.sending && !this.download?.taken) return settle();

@@ -8,6 +8,7 @@ export const BUFFERED_BYTES = 64 * 1024;
 
 /** Percent-encodes all but slashes and unreserved characters, as signatures require. */
 export function encodePath(path: string): string {
+  if (!/[^\w.~/-]/.test(path)) return path;
   return path.replace(/[^\w.~/-]+/g, (run) => Buffer.from(run).toString('hex').toUpperCase().replace(/../g, '%$&'));
 }
 

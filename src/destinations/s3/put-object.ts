@@ -51,7 +51,7 @@ export class ObjectWriter {
       const { etag, proof } = await sendRange(bucket, upload, {
         operation: 'PutObject',
         range: { start: 0, end: upload.content.size },
-        headers: { ...condition, ...bucket.objectHeaders },
+        headers: Object.assign({}, condition, bucket.objectHeaders),
         algorithm: bucket.acceptedAlgorithm,
       });
       return proof ?? (await confirmByReading(bucket, upload, etag));

@@ -1,4 +1,5 @@
 import type { SFTPWrapper } from 'ssh2';
+import { onAbort } from '../../common/abort.ts';
 import { messageOf } from '../../common/errors.ts';
 import { Fault, type FaultKind } from '../../engine/destination.ts';
 import { watched } from '../overlap.ts';
@@ -27,7 +28,7 @@ export class Requests {
   private readonly pending = new Set<(error: unknown) => void>();
   private readonly handles = new Set<Buffer>();
   private ended = false;
-  private readonly abort = (): void => this.pending.forEach((reject) => reject(this.caller.signal.reason));
+  private readonly ignoreAbort: () => void;
 
   constructor(
     protected readonly connection: SftpConnection,
@@ -35,14 +36,14 @@ export class Requests {
   ) {
     this.sftp = connection.sftp;
     connection.callers.add(caller);
-    caller.signal.addEventListener('abort', this.abort);
+    this.ignoreAbort = onAbort(caller.signal, () => this.pending.forEach((reject) => reject(caller.signal.reason)));
   }
 
   /** Others go on using the connection, so handles that a failure left open are closed, without waiting. */
   end(): void {
     this.ended = true;
     this.connection.callers.delete(this.caller);
-    this.caller.signal.removeEventListener('abort', this.abort);
+    this.ignoreAbort();
     if (!this.connection.closed) for (const handle of this.handles) this.sftp.close(handle, () => undefined);
     this.handles.clear();
   }

@@ -1,7 +1,7 @@
 import { textKey, type Table } from '../../store/table.ts';
 import { statOf } from '../disk/durable.ts';
 import type { Instance } from '../instance.ts';
-import { isSending, mapLegs, type FileRecord } from '../queue/record.ts';
+import { isSending, mapLegs, revise, type FileRecord } from '../queue/record.ts';
 import type { Records } from '../queue/records.ts';
 import type { Listed } from '../source.ts';
 import { sameVersion } from '../version.ts';
@@ -25,7 +25,7 @@ export class Claims {
     if (record?.claim) return;
     const id = record?.id ?? this.records.ledger.nextId();
     const staked = record ?? { path, id, version, queuedAt: Date.now(), state: 'changed', legs: {} };
-    this.records.replace(record, { ...staked, claim: { ready: this.isReady(record) } });
+    this.records.replace(record, revise(staked, { claim: { ready: this.isReady(record) } }));
   }
 
   /** Queues the snapshot for this job. A transfer of that very version carries on. */
@@ -40,7 +40,7 @@ export class Claims {
     const claim = { ready: same && this.isReady(earlier), job, crc };
     if (!record) return;
     const legs = mapLegs(record, (leg) => (leg.done && leg.delivery?.unproven ? { delivery: leg.delivery } : leg));
-    this.records.replace(record, { ...record, legs, claim, audit: true });
+    this.records.replace(record, revise(record, { legs, claim, audit: true }));
   }
 
   /** Call when a job has ended: `job` is that one. Once none is left, the file is the instance's again. */
@@ -53,7 +53,7 @@ export class Claims {
     const { ready } = record.claim;
     const claim = wanted ? { ready } : undefined;
     if (ready || record.state === 'kept' || this.isRemovable(record)) {
-      this.records.replace(record, { ...record, claim });
+      this.records.replace(record, revise(record, { claim }));
     } else {
       // Its deliveries are remembered, so that a log which grows takes the place of its earlier self.
       this.instance.interrupt(path);
@@ -67,7 +67,7 @@ export class Claims {
         exhaustion: undefined,
         audit: undefined,
       } as const;
-      this.records.replace(record, { ...record, ...rested });
+      this.records.replace(record, revise(record, rested));
     }
     if (!wanted) this.instance.source.recheck(path);
   }

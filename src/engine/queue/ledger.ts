@@ -21,11 +21,13 @@ const NONE: Tally = { count: 0, bytes: 0 };
 
 /** An instance's counters and clocks. Each change is committed together with the records that caused it. */
 export class Ledger {
+  private readonly entry: { put(data: LedgerData): void };
   private readonly data: LedgerData;
   private readonly clockOffset: number;
   private sendingSince: number | undefined;
 
-  constructor(private readonly table: Table<LedgerData>) {
+  constructor(table: Table<LedgerData>) {
+    this.entry = table.entry(KEY);
     // Ids start from the time, so that a store made anew does not reuse those in the names of files set aside.
     this.data = table.get(KEY) ?? {
       tallies: {},
@@ -108,6 +110,6 @@ export class Ledger {
   }
 
   private save(): void {
-    this.table.put(KEY, this.data);
+    this.entry.put(this.data);
   }
 }

@@ -3,7 +3,10 @@ import type { Delivery, FileRecord, FileState, Leg } from './record.ts';
 
 /** A leg that is done and has nothing more to say than the name and CRC32C of this version. */
 type PlainDelivery = readonly [name: string, crc: number, unproven?: true];
-type Rarely = Partial<Omit<FileRecord, 'id' | 'version' | 'queuedAt' | 'state' | 'legs'>>;
+/** Each key is named, so that a new one cannot be left out of the store unnoticed. */
+type Rarely = {
+  [Key in Exclude<keyof FileRecord, 'id' | 'version' | 'queuedAt' | 'state' | 'legs'>]: FileRecord[Key] | undefined;
+};
 
 type Packed = readonly [
   id: number,
@@ -19,7 +22,7 @@ type Packed = readonly [
 
 /** Records are most of the store, and its pages count as our memory once read. This halves their size. */
 export const recordPacking: Packing<FileRecord> = {
-  pack({ path, id, version, queuedAt, state, legs, ...rest }, key): Packed {
+  pack({ path, id, version, queuedAt, state, legs, cleanup, exhaustion, counted, audit, claim }, key): Packed {
     const { ino, size, mtimeMs, ctimeMs } = version;
     const packedLegs: Packed[7] = {};
     for (const destination in legs) {
@@ -28,7 +31,8 @@ export const recordPacking: Packing<FileRecord> = {
         done && !checkpoint && !failure && !pauses && delivery?.size === size && delivery.mtimeMs === mtimeMs;
       packedLegs[destination] = plain ? packDelivery(delivery) : legs[destination];
     }
-    return [id, ino, size, mtimeMs, ctimeMs, queuedAt, state, packedLegs, path === key ? rest : { ...rest, path }];
+    const rest: Rarely = { path: path === key ? undefined : path, cleanup, exhaustion, counted, audit, claim };
+    return [id, ino, size, mtimeMs, ctimeMs, queuedAt, state, packedLegs, rest];
   },
 
   unpack(stored, key): FileRecord {
@@ -38,7 +42,9 @@ export const recordPacking: Packing<FileRecord> = {
       const leg = packedLegs[destination];
       legs[destination] = isPlain(leg) ? { done: true, delivery: unpackDelivery(leg, size, mtimeMs) } : leg;
     }
-    return { path: key, id, version: { ino, size, mtimeMs, ctimeMs }, queuedAt, state, legs, ...rest };
+    const version = { ino, size, mtimeMs, ctimeMs };
+    const { path = key, cleanup, exhaustion, counted, audit, claim } = rest;
+    return { path, id, version, queuedAt, state, legs, cleanup, exhaustion, counted, audit, claim };
   },
 };
 

@@ -3,7 +3,7 @@ import { sortable, type Table } from '../../store/table.ts';
 import type { Counters } from '../counters.ts';
 import { looksAlike, sameVersion, type Version } from '../version.ts';
 import type { Checkpoint, Cleanup, Delivery, Exhaustion, Failure, FileRecord, Leg } from './record.ts';
-import { failuresOf, isSending, mapLegs, withLeg } from './record.ts';
+import { failuresOf, isSending, mapLegs, revise, withLeg } from './record.ts';
 import { serverOf } from './destination-key.ts';
 import { ATTENTION, type Records } from './records.ts';
 
@@ -28,7 +28,7 @@ export class Queue {
         if (!destinations.includes(destination) && leg?.checkpoint) this.abandon(destination, leg.checkpoint);
         return destinations.includes(destination);
       });
-      this.advance(record, { ...record, legs: Object.fromEntries(legs) });
+      this.advance(record, revise(record, { legs: Object.fromEntries(legs) }));
     });
   }
 
@@ -47,7 +47,7 @@ export class Queue {
 
   /** Queues a version in place of any earlier one. Tells whether it looks like new content. */
   offer(path: string, version: Version, queuedAt: number, earlier: FileRecord | undefined): boolean {
-    const record: FileRecord = { path, id: this.records.ledger.nextId(), version, queuedAt, state: 'queued', legs: {} };
+    const record = revise({ path, id: this.records.ledger.nextId(), version, queuedAt, state: 'queued', legs: {} });
     this.records.ledger.noteQueued(queuedAt);
     if (!earlier) {
       this.records.replace(undefined, record);
@@ -59,7 +59,7 @@ export class Queue {
     const legs = mapLegs(earlier, ({ delivery, checkpoint }) => (resumable ? { delivery, checkpoint } : { delivery }));
     const counted = alike ? earlier.counted : undefined;
     const audit = (earlier.counted && this.auditKept) || undefined;
-    this.records.replace(earlier, { ...record, legs, counted, audit });
+    this.records.replace(earlier, revise(record, { legs, counted, audit }));
     return !alike;
   }
 
@@ -81,7 +81,7 @@ export class Queue {
       // If a job joined a transfer that compared no checksum, another attempt has yet to.
       const leg: Leg = delivery.unproven && record.claim?.job ? { delivery } : { done: true, delivery };
       const next = withLeg(record, destination, leg);
-      this.advance(record, sent && next.counted ? { ...next, counted: undefined } : next);
+      this.advance(record, sent && next.counted ? revise(next, { counted: undefined }) : next);
     } else if (!record.legs[destination]?.done) {
       // It proves nothing about a later version, but lets one that only grew take its place.
       this.records.replace(record, withLeg(record, destination, { ...record.legs[destination], delivery }));
@@ -102,21 +102,21 @@ export class Queue {
       this.counters.files.givenUp++;
     }
     const legs = mapLegs(record, ({ done, delivery }) => ({ done, delivery }));
-    this.records.replace(record, { ...record, state: 'exhausted', legs, exhaustion, cleanup });
+    this.records.replace(record, revise(record, { state: 'exhausted', legs, exhaustion, cleanup }));
   }
 
   changed(record: FileRecord): void {
-    this.records.replace(record, { ...record, state: 'changed', cleanup: undefined });
+    this.records.replace(record, revise(record, { state: 'changed', cleanup: undefined }));
   }
 
   postponeCleanup(record: FileRecord, cleanup: Cleanup, givenUp: boolean): void {
     const state = givenUp && record.state === 'confirmed' ? 'cleanup_failed' : record.state;
-    this.records.replace(record, { ...record, state, cleanup });
+    this.records.replace(record, revise(record, { state, cleanup }));
   }
 
   /** We moved the file and put it back, which altered its change time alone. */
   restamp(record: FileRecord, version: Version): void {
-    this.records.replace(record, { ...record, version });
+    this.records.replace(record, revise(record, { version }));
   }
 
   /** The source is proven gone, after every destination confirmed it. */
@@ -135,7 +135,7 @@ export class Queue {
   /** Gives a file a fresh retry budget and puts it back in line. */
   retry(record: FileRecord): void {
     const legs = mapLegs(record, (leg): Leg => ({ ...leg, failure: undefined }));
-    this.advance(record, { ...record, legs, exhaustion: undefined });
+    this.advance(record, revise(record, { legs, exhaustion: undefined }));
   }
 
   /** Retries the files that need attention and pass `wanted`. Returns how many. */
@@ -169,11 +169,11 @@ export class Queue {
   private advance(before: FileRecord, after: FileRecord): void {
     if (!this.records.destinations.every((destination) => after.legs[destination]?.done)) {
       const state = failuresOf(after).length > 0 ? 'failed' : 'queued';
-      this.records.replace(before, { ...after, state, cleanup: undefined });
+      this.records.replace(before, revise(after, { state, cleanup: undefined }));
     } else if (this.completion.onSuccess === 'keep') {
       this.count(after);
-      this.records.replace(before, { ...after, state: 'kept', cleanup: undefined, counted: true });
-    } else this.records.replace(before, { ...after, state: 'confirmed', cleanup: undefined });
+      this.records.replace(before, revise(after, { state: 'kept', cleanup: undefined, counted: true }));
+    } else this.records.replace(before, revise(after, { state: 'confirmed', cleanup: undefined }));
   }
 
   private count(record: FileRecord): void {

@@ -106,8 +106,15 @@ export function isLeaving({ state, cleanup, claim }: FileRecord): boolean {
   return !claim && (state === 'confirmed' || cleanup !== undefined);
 }
 
+/** A copy with changes. Unlike a spread, it gives all records one shape, which V8 handles much faster. */
+export function revise(record: FileRecord, changes?: Partial<FileRecord>): FileRecord {
+  const { path, id, version, queuedAt, state, legs, cleanup, exhaustion, counted, audit, claim } = record;
+  const copy = { path, id, version, queuedAt, state, legs, cleanup, exhaustion, counted, audit, claim };
+  return Object.assign(copy satisfies Record<keyof FileRecord, unknown>, changes);
+}
+
 export function withLeg(record: FileRecord, destination: string, leg: Leg): FileRecord {
-  return { ...record, legs: { ...record.legs, [destination]: leg } };
+  return revise(record, { legs: Object.assign({}, record.legs, { [destination]: leg }) });
 }
 
 export function mapLegs(record: FileRecord, change: (leg: Leg) => Leg): FileRecord['legs'] {

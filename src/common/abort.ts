@@ -1,0 +1,18 @@
+const listeners = new WeakMap<AbortSignal, Set<() => void>>();
+
+/**
+ * Like `addEventListener`, at a fraction of its cost where one signal serves many short calls. Returns the function
+ * that stops listening.
+ */
+export function onAbort(signal: AbortSignal, listener: () => void): () => void {
+  const all = listeners.get(signal) ?? listenTo(signal);
+  all.add(listener);
+  return () => all.delete(listener);
+}
+
+function listenTo(signal: AbortSignal): Set<() => void> {
+  const all = new Set<() => void>();
+  listeners.set(signal, all);
+  signal.addEventListener('abort', () => all.forEach((listener) => listener()));
+  return all;
+}
