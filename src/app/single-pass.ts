@@ -4,7 +4,7 @@ import type { Instance } from '../engine/instance.ts';
 import { FINISH } from '../engine/queue/records.ts';
 import type { Component } from './component.ts';
 
-const POLL_MS = 10;
+const POLL_MS = { sending: 10, finishing: 2 };
 const EXAMPLES = 10;
 
 /** Sends what is there now. Returns a line for each thing that kept a file from being replicated. */
@@ -12,7 +12,9 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
   const drain = async (instance: Instance): Promise<void> => {
     // Twice in a row, since one step of the work may hand over to the next between two looks.
     for (let calm = 0; calm < 2; calm = store.settled && instance.drained ? calm + 1 : 0) {
-      await Promise.all([delay(POLL_MS, undefined, { signal }), store.commit()]);
+      const sending = instance.queue.records.ledger.count('queued', 'failed') > 0;
+      if (!sending) store.hurry();
+      await Promise.all([delay(POLL_MS[sending ? 'sending' : 'finishing'], undefined, { signal }), store.commit()]);
     }
   };
   const pass = async (instance: Instance): Promise<string[]> => {

@@ -18,15 +18,18 @@ const GiB = 2 ** 30;
 
 const distant = { files: 10_000, fileSize: 4 * KiB, tls: true, roundTripMs: 50, untunedFiles: 400 };
 const medium = { files: 200, fileSize: 4 * MiB, peerTransfers: 16, unsignedPayload: true };
+const large = { files: 1, fileSize: GiB, peerTransfers: 1 };
 
 export const WORKLOADS: Record<string, Workload> = {
   'small-http': { files: 10_000, fileSize: 4 * KiB, tls: false, peerTransfers: 64 },
   small: { files: 50_000, fileSize: 4 * KiB, tls: true, peerTransfers: 64 },
+  'distant-http': { ...distant, tls: false, peerTransfers: 64 },
   'distant-64': { ...distant, peerTransfers: 64 },
   'distant-256': { ...distant, peerTransfers: 256, maxConcurrentFiles: 256 },
   'medium-http': { ...medium, tls: false },
   medium: { ...medium, tls: true },
-  large: { files: 1, fileSize: GiB, tls: true, peerTransfers: 1 },
+  'large-http': { ...large, tls: false, unsignedPayload: true },
+  large: { ...large, tls: true },
 };
 
 export function describeWorkload({ files, fileSize, tls, roundTripMs, maxConcurrentFiles, unsignedPayload }: Workload) {

@@ -125,6 +125,22 @@ describe('a compatible store', () => {
     expect(s3.requestsFor('PutObject')).toHaveLength(5);
   });
 
+  test('that refuses conditions keeps its checksums, however many files meet the refusal at once', async () => {
+    const { s3, send } = await connect({ conditions: 'refused' });
+    const receipts = await Promise.all(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
+    expect(receipts).toEqual(['a', 'b', 'c', 'd'].map((name) => ({ location: `s3://bucket/${name}` })));
+    await send('e', 'e');
+    expect(s3.requestsFor('PutObject').at(-1)!.headers).toHaveProperty('x-amz-checksum-crc32c');
+  });
+
+  test('that may not be asked gets no second file until the first has shown that it honours conditions', async () => {
+    const { s3, send } = await connect({ conditions: 'ignored', writeOnly: true });
+    s3.put('b', 'earlier');
+    const [, second] = await Promise.allSettled([send('a', 'text'), send('b', 'later')]);
+    expect(second).toMatchObject({ reason: { message: expect.stringContaining('set onExisting to overwrite') } });
+    expect(s3.objects.get('b')!.body.toString()).toBe('earlier');
+  });
+
   test('that ignores checksums is held to Content-MD5 and the ETag, and gets no trailer', async () => {
     const { s3, send, warmUp } = await connect({ tls: true, ignoresChecksums: true, ignoresTrailers: true });
     await warmUp();

@@ -1,6 +1,7 @@
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { Fault, type Upload } from '../../engine/destination.ts';
+import { BUFFERED_BYTES } from '../http-client/request.ts';
 import type { Bucket, Proof } from './bucket.ts';
 import { cannotProtect, confirmByReading, head } from './inspect.ts';
 import { hasStatus, Mismatch, Refusal } from './refusal.ts';
@@ -18,8 +19,12 @@ export class ObjectWriter {
   write(upload: Upload): Promise<Proof | 'taken'> {
     const { checksums, conditions } = this.bucket.traits;
     if (checksums !== undefined && (conditions !== undefined || upload.overwrite)) return this.put(upload, false);
-    // Those that go ahead before anything is known take every precaution.
-    return this.trial.running?.then(() => this.put(upload, false)) ?? this.trial.run(this.put(upload, true));
+    const { running } = this.trial;
+    if (!running) return this.trial.run(this.put(upload, true));
+    // Those that go ahead before anything is known take every precaution, which costs a small file less than waiting.
+    return upload.content.size <= BUFFERED_BYTES
+      ? this.put(upload, false)
+      : running.then(() => this.put(upload, false));
   }
 
   private async put(upload: Upload, isFirst: boolean): Promise<Proof | 'taken'> {
@@ -28,10 +33,12 @@ export class ObjectWriter {
     if ((guarded && !traits.conditions) || this.bucket.unconfirmable) {
       const found = await head(this.bucket, upload);
       if (guarded && typeof found === 'object') return 'taken';
+      if (guarded && found === 'denied' && !isFirst) await this.trial.running;
       if (guarded && found === 'denied' && traits.conditions === false) throw cannotProtect('outage');
     }
 
     const conditional = guarded && traits.conditions !== false;
+    const { acceptedAlgorithm } = this.bucket;
     try {
       const outcome = await this.send(upload, conditional ? IF_ABSENT : {});
       if (isFirst && guarded && traits.conditions === undefined) await this.tryCondition(upload);
@@ -39,8 +46,11 @@ export class ObjectWriter {
     } catch (error) {
       // Our own damaged object must not stay under the file's name.
       if (error instanceof Mismatch) return this.send(upload, conditional ? { 'if-match': `"${error.etag}"` } : {});
-      if (error instanceof Refusal && error.unsupported && this.doWithout(error, upload))
-        return this.put(upload, isFirst);
+      if (!(error instanceof Refusal && error.unsupported)) throw error;
+      // Another file may have met the same refusal first, and then no second feature is to blame.
+      const learned =
+        (conditional && traits.conditions === false) || acceptedAlgorithm !== this.bucket.acceptedAlgorithm;
+      if (learned || this.doWithout(error, upload)) return this.put(upload, isFirst);
       throw error;
     }
   }

@@ -1,5 +1,6 @@
 import { dirname } from 'node:path';
 import { ignoreMissing } from '../../common/errors.ts';
+import { waitForTurn } from '../../common/turns.ts';
 import type { InstanceContext } from '../context.ts';
 import { eagerRename } from '../disk/calls.ts';
 import { exists, flushDirectory, statOf } from '../disk/durable.ts';
@@ -78,6 +79,7 @@ export async function each(removals: readonly Removal[], step: (removal: Removal
   const waiting = removals.values();
   const work = async (): Promise<void> => {
     for (const removal of waiting) {
+      for (let turn; (turn = waitForTurn());) await turn;
       try {
         await step(removal);
       } catch (error) {

@@ -1,9 +1,10 @@
 import { constants, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { lstat, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { setTimeout as sleep, setImmediate as yieldToLoop } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, isDenied, isMissing } from '../../common/errors.ts';
 import { Pace } from '../../common/pace.ts';
+import { waitForTurn } from '../../common/turns.ts';
 import type { Version } from '../../engine/version.ts';
 
 const MAX_AGE_MS = 1000;
@@ -14,7 +15,6 @@ const SPACING_PER_DESCRIPTOR_MS = 0.4;
 const SAVED_SPACING_MS = 800;
 /** File times come from a clock that lags by up to a kernel tick. */
 const CLOCK_TICK_MS = 20;
-const DESCRIPTORS_PER_TURN = 256;
 
 /** The /proc links of descriptors open for writing, by their file's inode number (Linux 5.14 on) and base name. */
 type Descriptors = Map<number | string, string[]>;
@@ -70,7 +70,8 @@ async function listDescriptors(): Promise<Descriptors> {
   for (const pid of visible(() => readdirSync('/proc')) ?? []) {
     if (!/^\d+$/.test(pid)) continue;
     for (const fd of visible(() => readdirSync(`/proc/${pid}/fd`)) ?? []) {
-      if (++looked % DESCRIPTORS_PER_TURN === 0) await yieldToLoop();
+      await waitForTurn();
+      looked++;
       for (const key of visible(() => keysOfWriter(pid, fd)) ?? []) {
         const links = descriptors.get(key) ?? [];
         links.push(`/proc/${pid}/fd/${fd}`);
