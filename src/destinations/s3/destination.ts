@@ -52,10 +52,8 @@ class S3Destination implements Destination<Checkpoint> {
       );
     }
     const { bucket, writer } = this.opened ?? (await this.open());
-    if (!needsParts(PART_LIMITS, upload, this.settings.multipart.thresholdBytes))
-      return this.receipt(upload, await writer.write(upload));
-    const { MultipartUpload } = await import('./multipart.ts');
-    return this.receipt(upload, await new MultipartUpload(bucket, upload).send());
+    const inParts = needsParts(PART_LIMITS, upload, this.settings.multipart.thresholdBytes);
+    return this.receipt(upload, await (inParts ? sendInParts(bucket, upload) : writer.write(upload)));
   }
 
   async compare(upload: Upload<Checkpoint>): Promise<Receipt | 'different' | 'unknown'> {
@@ -104,4 +102,9 @@ class S3Destination implements Destination<Checkpoint> {
   private receipt<Other extends string>({ name }: Upload, outcome: Proof | Other): Receipt | Other {
     return typeof outcome === 'string' ? outcome : { location: this.locate(name), ...outcome };
   }
+}
+
+async function sendInParts(bucket: Bucket, upload: Upload<Checkpoint>): Promise<Proof | 'taken'> {
+  const { MultipartUpload } = await import('./multipart.ts');
+  return new MultipartUpload(bucket, upload).send();
 }

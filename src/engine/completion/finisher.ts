@@ -12,7 +12,7 @@ import { discardCopy } from './relocate.ts';
 import type { Retention } from './retention.ts';
 import { Removal } from './take-away.ts';
 
-const BATCH = 512;
+const BATCH = 2048;
 const ROUND_MS = 300;
 /** Enough to keep up while files wait for the next look at who has them open. */
 const IN_HAND_LIMIT = 4096;

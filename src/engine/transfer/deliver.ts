@@ -25,8 +25,7 @@ export async function deliver(
   earlier?: Delivery,
 ): Promise<Receipt> {
   const { file } = attempt;
-  const longer = earlier && earlier.size < file.size && (await startsWith(file, earlier));
-  const grew = longer && (await stillHolds(attempt, destination, earlier));
+  const grew = earlier && (await hasGrown(attempt, destination, earlier));
   const name = grew ? earlier.name : expandPrefix(settings.prefix, file.mtimeMs) + attempt.record.path;
 
   const resumedName = attempt.saved?.name ?? name;
@@ -36,8 +35,16 @@ export async function deliver(
     if (typeof result !== 'string') return result;
     if (settings.onExisting === 'fail') throw taken(destination, name, 'and onExisting is "fail"');
   }
+  return deliverBeside(attempt, destination, name, Math.max(0, resumedBeside));
+}
 
-  for (const beside of (await namesBeside(name, file)).slice(Math.max(0, resumedBeside))) {
+async function hasGrown(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
+  const { file } = attempt;
+  return earlier.size < file.size && (await startsWith(file, earlier)) && stillHolds(attempt, destination, earlier);
+}
+
+async function deliverBeside(attempt: Attempt, destination: Destination, name: string, from: number): Promise<Receipt> {
+  for (const beside of (await namesBeside(name, attempt.file)).slice(from)) {
     let result = await sendAs(attempt, destination, beside, false);
     // That name holds the content's own checksum, so what is there is ours. Sending it again is the only proof left.
     if (result === 'unknown') result = await sendAs(attempt, destination, beside, true);

@@ -10,7 +10,7 @@ import type { Version } from '../../engine/version.ts';
 const MAX_AGE_MS = 1000;
 const MIN_SPACING_MS = 100;
 /** Keeps snapshots to a few percent of a core on a host with many open files. */
-const SPACING_PER_DESCRIPTOR_MS = 0.4;
+const SPACING_PER_DESCRIPTOR_MS = 0.25;
 /** Spacing that was not needed is saved up, so that a lone file is not kept waiting between its two looks. */
 const SAVED_SPACING_MS = 800;
 /** File times come from a clock that lags by up to a kernel tick. */
