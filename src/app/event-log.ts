@@ -2,6 +2,7 @@ import { log } from '../common/log.ts';
 import { SEVERITY, type Emit, type EngineEvent } from '../engine/events.ts';
 
 const LINES_PER_MINUTE = 30;
+const ABOUT_AN_INSTANCE = new Set(Object.keys(SEVERITY).filter((type) => /^(window|instance)-/.test(type)));
 
 /** Writes events to the log: those about a file that is doing well at DEBUG, trouble at WARN but never a flood. */
 export function eventLog(): Emit {
@@ -11,7 +12,7 @@ export function eventLog(): Emit {
     // It is logged where it is found, so that no flood can hide it.
     if (event.type === 'config-rejected') return;
     if (SEVERITY[event.type] === 'info') {
-      if (/^(window|instance)-/.test(event.type)) return log.info(describe(event));
+      if (ABOUT_AN_INSTANCE.has(event.type)) return log.info(describe(event));
       if (log.level === 'DEBUG' || log.level === 'TRACE') log.debug(describe(event));
       return;
     }

@@ -19,10 +19,16 @@ export interface Source {
   /** The file changed under the engine: judge afresh whether it is ready. */
   recheck(path: string): void;
   /** Those that a visible process holds open for writing, so that removing them could lose later writes. */
-  beingWritten<File extends { path: string; version: Version }>(files: readonly File[]): Promise<Set<File>>;
+  beingWritten<File extends Suspect>(files: readonly File[]): Promise<Set<File>>;
   /** The file has left the directory: remove what came with it, such as its marker. */
-  removed(path: string): Promise<void>;
+  removed(path: string): Promise<void> | undefined;
   catalogue(): Promise<Catalogue>;
+}
+
+/** A file that may be open for writing. */
+export interface Suspect {
+  readonly path: string;
+  readonly version: Pick<Version, 'ino' | 'ctimeMs'>;
 }
 
 export interface Listed {

@@ -53,7 +53,7 @@ class S3Destination implements Destination<Checkpoint> {
     }
     const { bucket, writer } = this.opened ?? (await this.open());
     const inParts = needsParts(PART_LIMITS, upload, this.settings.multipart.thresholdBytes);
-    return this.receipt(upload, await (inParts ? sendInParts(bucket, upload) : writer.write(upload)));
+    return (inParts ? sendInParts(bucket, upload) : writer.write(upload)).then((sent) => this.receipt(upload, sent));
   }
 
   async compare(upload: Upload<Checkpoint>): Promise<Receipt | 'different' | 'unknown'> {
@@ -100,7 +100,7 @@ class S3Destination implements Destination<Checkpoint> {
   }
 
   private receipt<Other extends string>({ name }: Upload, outcome: Proof | Other): Receipt | Other {
-    return typeof outcome === 'string' ? outcome : { location: this.locate(name), ...outcome };
+    return typeof outcome === 'string' ? outcome : { location: this.locate(name), checksum: outcome.checksum };
   }
 }
 

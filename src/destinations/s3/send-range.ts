@@ -28,21 +28,23 @@ const MAX_CHUNK_BYTES = 16 * 1024 * 1024;
 const TRAILER = CHECKSUM_HEADERS.crc32c;
 
 /** Sends a range of the file with the cheapest digests that the store will check, and compares what comes back. */
-export async function sendRange(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
+export function sendRange(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
   const { traits } = bucket;
   const size = request.range.end - request.range.start;
   const unsigned = bucket.settings.unsignedPayload || (bucket.tls && size > BUFFERED_BYTES);
   const suitsTrailer = unsigned && request.algorithm === 'crc32c' && size > BUFFERED_BYTES && size <= MAX_CHUNK_BYTES;
-  if (suitsTrailer && traits.checksums) {
-    if (traits.trailers === undefined) {
-      const { trailerTrial } = bucket;
-      const tried = trailerTrial.running ? undefined : await trailerTrial.run(tryTrailer(bucket, upload, request));
-      if (tried) return tried;
-      await trailerTrial.running;
-    }
-    if (traits.trailers) return withTrailer(bucket, upload, request);
-  }
+  if (suitsTrailer && traits.checksums) return withTrailerIfRead(bucket, upload, request);
   return withHeader(bucket, upload, request, unsigned);
+}
+
+async function withTrailerIfRead(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
+  const { traits, trailerTrial } = bucket;
+  if (traits.trailers === undefined) {
+    const tried = trailerTrial.running ? undefined : await trailerTrial.run(tryTrailer(bucket, upload, request));
+    if (tried) return tried;
+    await trailerTrial.running;
+  }
+  return traits.trailers ? withTrailer(bucket, upload, request) : withHeader(bucket, upload, request, true);
 }
 
 /** Content-MD5 makes a store that would keep the framing refuse the body instead. Undefined if it is refused. */
@@ -80,10 +82,12 @@ async function withHeader(
   if (checksum) headers[CHECKSUM_HEADERS[algorithm]] = checksum.toString('base64');
   if (md5) headers['content-md5'] = md5.toString('base64');
 
-  const reply = await put(bucket, upload, request, headers, buffered ?? streamed(upload, range));
-  const acknowledgement = await acknowledge(upload, request, reply, checksum, md5);
-  bucket.traits.checksums ||= acknowledgement.checksum !== undefined;
-  return acknowledgement;
+  // Not awaited: each function that waits for the reply is more for the garbage collector to keep.
+  return put(bucket, upload, request, headers, buffered ?? streamed(upload, range)).then(async (reply) => {
+    const acknowledgement = await acknowledge(upload, request, reply, checksum, md5);
+    bucket.traits.checksums ||= acknowledgement.checksum !== undefined;
+    return acknowledgement;
+  });
 }
 
 /** Reads the range once: its CRC32C is worked out on the way and follows it. */

@@ -49,11 +49,12 @@ export class Completion {
   }
 
   /** Asked before a source is touched. */
-  private async requireReachable(record: FileRecord): Promise<void> {
+  private requireReachable(record: FileRecord): Promise<void> | undefined {
     const { source, settings, volumes } = this.context;
-    if (!source.local) await requireAnswering(settings.ingress.path);
     const directory = this.targetDirectory(record);
-    if (directory !== undefined) await volumes.requireReachable(directory);
+    const reachTarget = (): Promise<void> | undefined =>
+      directory === undefined ? undefined : volumes.requireReachable(directory);
+    return source.local ? reachTarget() : requireAnswering(settings.ingress.path).then(reachTarget);
   }
 
   /** Undefined for a delete. Throws if the directory is not set. */
@@ -66,12 +67,15 @@ export class Completion {
     return directory;
   }
 
-  private async dispose(removal: Removal, from: string): Promise<void> {
+  private dispose(removal: Removal, from: string): Promise<void> {
+    const directory = this.targetDirectory(removal.record);
+    return directory === undefined ? unlink(from) : this.moveInto(directory, removal, from);
+  }
+
+  private async moveInto(directory: string, removal: Removal, from: string): Promise<void> {
     const { record } = removal;
     const { settings, volumes } = this.context;
     const { completion } = settings;
-    const directory = this.targetDirectory(record);
-    if (directory === undefined) return unlink(from);
     await volumes.requireReachable(directory);
     const place = (to: string): Promise<void> => move(from, to, completion, () => volumes.requireMounted(directory));
     removal.movedTo = await (record.exhaustion

@@ -5,6 +5,7 @@ import type { InstanceContext } from '../context.ts';
 import { eagerRename } from '../disk/calls.ts';
 import { exists, flushDirectory, statOf } from '../disk/durable.ts';
 import type { FileRecord } from '../queue/record.ts';
+import type { Suspect } from '../source.ts';
 import { looksAlike, sameVersion, versionOf, type Version } from '../version.ts';
 import { asidePath, putBack } from './aside.ts';
 import { discardCopy } from './relocate.ts';
@@ -46,16 +47,19 @@ export async function takeAway(
 
   // A file that was put off before is likely to be in use still, and then is not worth renaming.
   const putOff = those('inPlace').filter(({ record }) => record.cleanup);
-  await markInUse(context, putOff, ({ record }) => record);
+  await markInUse(context, putOff, (removal) => ({
+    removal,
+    path: removal.record.path,
+    version: removal.record.version,
+  }));
   await each(those('inPlace'), (removal) => setAside(context, removal));
 
   // Nobody can open them any more. So any writer either shows as one now, or has left its mark on the file.
   const aside = those('aside');
   const now = Date.now();
-  await markInUse(context, aside, ({ aside: path, record }) => ({
-    path,
-    version: { ...record.version, ctimeMs: now },
-  }));
+  await markInUse(context, aside, (removal) => {
+    return { removal, path: removal.aside, version: { ino: removal.record.version.ino, ctimeMs: now } };
+  });
   const checkAndDispose = async (removal: Removal): Promise<void> => {
     const path = `${root}/${removal.aside}`;
     const unchanged = survivedRename(statOf(path), removal.record.version);
@@ -81,7 +85,8 @@ export async function each(removals: readonly Removal[], step: (removal: Removal
     for (const removal of waiting) {
       for (let turn; (turn = waitForTurn());) await turn;
       try {
-        await step(removal);
+        const stepping = step(removal);
+        if (stepping instanceof Promise) await stepping;
       } catch (error) {
         removal.fail(error);
       }
@@ -93,10 +98,10 @@ export async function each(removals: readonly Removal[], step: (removal: Removal
 async function markInUse(
   { source }: InstanceContext,
   removals: readonly Removal[],
-  fileOf: (removal: Removal) => { path: string; version: Version },
+  fileOf: (removal: Removal) => Suspect & { removal: Removal },
 ): Promise<void> {
   try {
-    const held = await source.beingWritten(removals.map((removal) => ({ removal, ...fileOf(removal) })));
+    const held = await source.beingWritten(removals.map(fileOf));
     for (const { removal } of held) removal.state = 'inUse';
   } catch (error) {
     for (const removal of removals) removal.fail(error);

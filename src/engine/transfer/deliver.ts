@@ -8,6 +8,8 @@ import type { Attempt } from './attempt.ts';
 
 const NAMES_BESIDE = 9;
 
+type Outcome = Receipt | 'different' | 'unknown';
+
 /** Whether an earlier delivery is the whole of this content. A remount or a chmod leads here. */
 export async function isDelivered(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
   const { file, record } = attempt;
@@ -53,15 +55,12 @@ async function deliverBeside(attempt: Attempt, destination: Destination, name: s
   throw taken(destination, name, 'and so does every name beside it');
 }
 
-async function sendAs(
-  attempt: Attempt,
-  destination: Destination,
-  name: string,
-  overwrite: boolean,
-): Promise<Receipt | 'different' | 'unknown'> {
+function sendAs(attempt: Attempt, destination: Destination, name: string, overwrite: boolean): Promise<Outcome> {
   attempt.aim(name, overwrite);
-  const result = await destination.send(attempt);
-  if (result !== 'taken') return result;
+  return destination.send(attempt).then((result) => (result === 'taken' ? compareTaken(attempt, destination) : result));
+}
+
+async function compareTaken(attempt: Attempt, destination: Destination): Promise<Outcome> {
   const comparison = await destination.compare(attempt);
   if (attempt.saved) attempt.store(undefined);
   return comparison;
@@ -72,11 +71,7 @@ async function stillHolds(attempt: Attempt, destination: Destination, earlier: D
   return (await compareWith(attempt, destination, earlier)) !== 'different';
 }
 
-async function compareWith(
-  attempt: Attempt,
-  destination: Destination,
-  { name, size }: Delivery,
-): ReturnType<Destination['compare']> {
+async function compareWith(attempt: Attempt, destination: Destination, { name, size }: Delivery): Promise<Outcome> {
   attempt.name = name;
   attempt.content = attempt.file.head(size);
   try {

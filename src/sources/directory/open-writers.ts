@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, isDenied, isMissing } from '../../common/errors.ts';
 import { Pace } from '../../common/pace.ts';
 import { waitForTurn } from '../../common/turns.ts';
-import type { Version } from '../../engine/version.ts';
+import type { Suspect } from '../../engine/source.ts';
 
 const MAX_AGE_MS = 1000;
 const MIN_SPACING_MS = 100;
@@ -19,25 +19,22 @@ const CLOCK_TICK_MS = 20;
 /** The /proc links of descriptors open for writing, by their file's inode number (Linux 5.14 on) and base name. */
 type Descriptors = Map<number | string, string[]>;
 
-interface File {
-  readonly path: string;
-  readonly version: Version;
-}
-
 /** One for the whole process. While `begunAt` (monotonic) is still to come, callers share the wait. */
 let latest: { readonly begunAt: number; readonly descriptors: Promise<Descriptors> } | undefined;
 let spacingMs = MIN_SPACING_MS;
 const pace = new Pace(SAVED_SPACING_MS, 1000);
 
 /** Those of `files` that a process we can see holds open for writing. */
-export async function heldOpen<T extends File>(root: string, files: readonly T[]): Promise<Set<T>> {
+export async function heldOpen<T extends Suspect>(root: string, files: readonly T[]): Promise<Set<T>> {
   const held = new Set<T>();
   if (files.length === 0) return held;
   const descriptors = await snapshotAfter(Math.max(...files.map(({ version }) => version.ctimeMs)));
   for (const file of files) {
-    const suspects = descriptors.get(file.version.ino) ?? [];
-    for (const link of suspects.concat(descriptors.get(basename(file.path)) ?? [])) {
-      if (await leadsTo(link, join(root, file.path), file.version.ino)) held.add(file);
+    const { path, version } = file;
+    const [byInode, byName] = [descriptors.get(version.ino), descriptors.get(path.slice(path.lastIndexOf('/') + 1))];
+    if (!byInode && !byName) continue;
+    for (const link of [...(byInode ?? []), ...(byName ?? [])]) {
+      if (await leadsTo(link, join(root, path), version.ino)) held.add(file);
     }
   }
   return held;

@@ -1,7 +1,6 @@
 import { ignoreMissing } from '../../common/errors.ts';
 import type { IngressSettings } from '../../config/settings.ts';
-import type { Catalogue, Intake, Source } from '../../engine/source.ts';
-import type { Version } from '../../engine/version.ts';
+import type { Catalogue, Intake, Source, Suspect } from '../../engine/source.ts';
 import { Discovery, type Place } from './discovery.ts';
 import { Markers } from './markers.ts';
 import { heldOpen } from './open-writers.ts';
@@ -62,13 +61,13 @@ export class DirectorySource implements Source {
     this.discovery?.hint(path);
   }
 
-  beingWritten<File extends { path: string; version: Version }>(files: readonly File[]): Promise<Set<File>> {
+  beingWritten<File extends Suspect>(files: readonly File[]): Promise<Set<File>> {
     return heldOpen(this.root, files);
   }
 
-  async removed(path: string): Promise<void> {
+  removed(path: string): Promise<void> | undefined {
     const { readiness } = this.ingress;
-    if (readiness.strategy === 'marker')
-      await new Markers(this.root, readiness.suffix).remove(path).catch(ignoreMissing);
+    if (readiness.strategy !== 'marker') return undefined;
+    return new Markers(this.root, readiness.suffix).remove(path).catch(ignoreMissing);
   }
 }
