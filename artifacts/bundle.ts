@@ -14,7 +14,7 @@ import { DIST, ROOT } from './paths.ts';
  */
 const PREAMBLE = `#!/bin/sh
 ':' //; export MALLOC_ARENA_MAX=\${MALLOC_ARENA_MAX:-2} UV_THREADPOOL_SIZE=\${UV_THREADPOOL_SIZE:-8}; exec "\${FILE_REPLICATOR_NODE:-node}" \
---max-semi-space-size=4 --initial-old-space-size=20 --heap-growing-percent=45 --v8-pool-size=1 --no-parallel-scavenge \
+--max-semi-space-size=4 --initial-old-space-size=20 --heap-growing-percent=45 --v8-pool-size=1 \
 --no-allocation-site-pretenuring --max-inlined-bytecode-size-cumulative=300 --experimental-require-module "$0" "$@"
 ;`;
 
