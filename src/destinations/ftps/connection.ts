@@ -102,12 +102,14 @@ export class FtpConnection implements Connection {
   /** Gives the last reply. `onStart` is called if one before it says that a transfer begins. */
   async command(line: string, onStart?: () => void): Promise<FTPResponse> {
     try {
-      return (await this.client.ftp.handle(line, (reply, task) => {
-        this.caller?.alive();
-        if (reply instanceof Error) task.reject(reply);
-        else if (reply.code >= 200) task.resolve(reply);
-        else onStart?.();
-      })) as FTPResponse;
+      return (await withoutStacks(() =>
+        this.client.ftp.handle(line, (reply, task) => {
+          this.caller?.alive();
+          if (reply instanceof Error) task.reject(reply);
+          else if (reply.code >= 200) task.resolve(reply);
+          else onStart?.();
+        }),
+      )) as FTPResponse;
     } catch (cause) {
       this.caller?.signal.throwIfAborted();
       const message = `${line} failed: ${messageOf(cause)}`;
@@ -183,6 +185,17 @@ export class FtpConnection implements Connection {
     const reading = into((chunk) => download?.take(chunk, socket));
     const socket: TLSSocket = connect({ ...this.tls, ...reading, host: ftp.socket.remoteAddress, port, session });
     return (this.data = socket.setNoDelay().on('session', (next) => (ftp.tlsSessionStore = next)));
+  }
+}
+
+/** The library formats a stack trace for each command, which costs more than sending it. */
+function withoutStacks<Result>(call: () => Result): Result {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return call();
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
   }
 }
 
