@@ -32,7 +32,12 @@ export const nativeAddons: Plugin = {
       "path.join(require.resolve('aws-crt/package.json'), '../dist/native')",
     );
     // The store holds JSON, so lmdb's default encoder would only be more to ship and load.
-    rewrite(build, /\/lmdb\/index\.js$/, "import { Encoder as MsgpackrEncoder } from 'msgpackr'", 'let MsgpackrEncoder');
+    rewrite(
+      build,
+      /\/lmdb\/index\.js$/,
+      "import { Encoder as MsgpackrEncoder } from 'msgpackr'",
+      'let MsgpackrEncoder',
+    );
 
     build.onResolve({ filter: /\.node$|^@node-rs\/crc32-|^aws-crt\/package\.json$/ }, () => ({ external: true }));
     build.onResolve({ filter: /^lmdb$/ }, ({ kind }) => (kind === 'require-resolve' ? { external: true } : undefined));

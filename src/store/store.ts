@@ -10,7 +10,7 @@ import { lockDirectory, type Lock } from './lock.ts';
 import { requireRoom, setAsideIfDamaged, withRoom } from './recovery.ts';
 
 /** Under load, larger groups spare the flash and the CPU. The few commits of a lone file need not wait. */
-const COMMIT_SPACING_MS = 25;
+const COMMIT_SPACING_MS = 50;
 const COMMIT_BURST = 8;
 const RETRY_SPACING_MS = 3000;
 const PENDING_LIMIT = 4000;

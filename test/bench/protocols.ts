@@ -57,7 +57,9 @@ const ours: Commands = async ({ transfers }, source, { egress }, home) => {
     completion: { onSuccess: 'keep' },
     limits: { maxConcurrentFiles: transfers },
   };
-  return { commands: [[PRODUCT, ...runArguments(home, { component: { instances: { bench } } }), '--once']] };
+  const command = [PRODUCT, ...runArguments(home, { component: { instances: { bench } } }), '--once'];
+  // Node reads that file at each start, and neither client needs more than the server's own authority.
+  return { commands: [command], env: { NODE_EXTRA_CA_CERTS: undefined } };
 };
 
 const rclone: Commands = async ({ transfers, readBack }, source, { egress }) => {

@@ -1,14 +1,20 @@
-import { getEventListeners, once } from 'node:events';
+import { once } from 'node:events';
 import http, { type RequestListener } from 'node:http';
+import https from 'node:https';
 import { type AddressInfo, connect } from 'node:net';
 import { pipeline } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { readFileSync } from 'node:fs';
+import type { TLSSocket } from 'node:tls';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { type BodySource, HttpClient, type HttpRequest } from '../../src/destinations/http-client/client.ts';
 import { noise } from '../support/rig.ts';
 import { stubEnv } from '../support/s3/harness.ts';
 import { startS3 } from '../support/s3/server.ts';
+import { scratch } from '../support/scratch.ts';
+import { makeCertificates } from '../support/tls.ts';
 
 async function listen(listener: RequestListener) {
   const server = http.createServer(listener).listen(0, '127.0.0.1');
@@ -39,14 +45,33 @@ const endless: BodySource = async (write) => {
   for (const chunk = Buffer.alloc(65_536); ;) await write(chunk);
 };
 
-test('a streamed body arrives, and leaves no listener on the signal', async () => {
+test('a streamed body arrives, and its signal does not keep the request', async () => {
   const send = clientOf((await listen(echo)).url);
   const { signal } = new AbortController();
-  const body: BodySource = async (write) => {
-    for (const word of ['one', 'two']) await write(Buffer.from(word));
-  };
-  expect((await send({ body, signal })).body.toString()).toBe('onetwo');
-  expect(getEventListeners(signal, 'abort')).toEqual([]);
+  async function sendWords() {
+    const body: BodySource = async (write) => {
+      for (const word of ['one', 'two']) await write(Buffer.from(word));
+    };
+    expect((await send({ body, signal })).body.toString()).toBe('onetwo');
+    return new WeakRef(body);
+  }
+  const body = await sendWords();
+  setFlagsFromString('--expose-gc');
+  const collect = runInNewContext('gc');
+  await expect.poll(() => (collect(), body.deref())).toBeUndefined();
+  expect(signal.aborted).toBe(false);
+});
+
+test('a new connection resumes the TLS session of an earlier one', async () => {
+  const { key, cert, ca } = await makeCertificates(scratch());
+  const server = https.createServer({ key, cert }, ({ socket }, response) => {
+    response.setHeader('connection', 'close').end(`resumed: ${(socket as TLSSocket).isSessionReused()}`);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close());
+  const send = clientOf(`https://127.0.0.1:${(server.address() as AddressInfo).port}`, Buffer.from(ca));
+  expect(`${(await send()).body}`).toBe('resumed: false');
+  expect(`${(await send()).body}`).toBe('resumed: true');
 });
 
 test('a reset of a pooled connection is retried once, and of a new one never', async () => {

@@ -127,8 +127,12 @@ describe('a compatible store', () => {
 
   test('that refuses conditions keeps its checksums, however many files meet the refusal at once', async () => {
     const { s3, send } = await connect({ conditions: 'refused' });
-    const receipts = await Promise.all(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
-    expect(receipts).toEqual(['a', 'b', 'c', 'd'].map((name) => ({ location: `s3://bucket/${name}` })));
+    const release = s3.inject({ key: 'a', hold: true });
+    const first = send('a', 'text');
+    const receipts = await Promise.all(['b', 'c', 'd'].map((name) => send(name, name)));
+    expect(receipts).toEqual(['b', 'c', 'd'].map((name) => ({ location: `s3://bucket/${name}` })));
+    release();
+    await first;
     await send('e', 'e');
     expect(s3.requestsFor('PutObject').at(-1)!.headers).toHaveProperty('x-amz-checksum-crc32c');
   });

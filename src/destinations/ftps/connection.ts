@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { finished } from 'node:stream/promises';
-import { connect, type ConnectionOptions, type TLSSocket } from 'node:tls';
+import type { ConnectionOptions, TLSSocket } from 'node:tls';
 import { Client, FTPError, type FTPResponse } from 'basic-ftp';
 import { onAbort } from '../../common/abort.ts';
 import { codeOf, messageOf } from '../../common/errors.ts';
@@ -10,7 +10,7 @@ import type { FtpsEgress } from '../../config/settings.ts';
 import { Fault, type Write } from '../../engine/destination.ts';
 import { Download, into } from '../download.ts';
 import type { Caller, Connection } from '../pool.ts';
-import { secureContextFor } from '../secure-context.ts';
+import { connectResuming, secureContextFor } from '../tls.ts';
 
 const DENIALS = [530, 532, 534, 550, 553];
 
@@ -183,7 +183,10 @@ export class FtpConnection implements Connection {
     const session = ftp.tlsSessionStore ?? (ftp.socket as TLSSocket).getSession();
     // An upload is read too: session tickets arrive on it, and a close with any unread would reset it.
     const reading = into((chunk) => download?.take(chunk, socket));
-    const socket: TLSSocket = connect({ ...this.tls, ...reading, host: ftp.socket.remoteAddress, port, session });
+    const socket: TLSSocket = connectResuming(
+      { ...this.tls, ...reading, host: ftp.socket.remoteAddress, port },
+      session,
+    );
     return (this.data = socket.setNoDelay().on('session', (next) => (ftp.tlsSessionStore = next)));
   }
 }

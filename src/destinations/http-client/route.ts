@@ -1,11 +1,10 @@
 import { once } from 'node:events';
 import { connect as connectTcp, isIP, type OnReadOpts, type Socket } from 'node:net';
-import { connect as connectTls } from 'node:tls';
 import { urlToHttpOptions } from 'node:url';
 import { getProxyForUrl } from 'proxy-from-env';
 import { Fault } from '../../engine/destination.ts';
 import { into, type Receive } from '../download.ts';
-import { secureContextFor } from '../secure-context.ts';
+import { connectResuming, secureContextFor } from '../tls.ts';
 
 /** The way to one origin: direct, or through the proxy that the environment names for it. */
 export interface Route {
@@ -53,7 +52,7 @@ function dialler(peer: URL, ca: Buffer | undefined): Dial {
   // A resumed session spares the link the certificates.
   let session: Buffer | undefined;
   return (options) =>
-    tune(connectTls({ ...tls, ...options, session }))
+    tune(connectResuming({ ...tls, ...options }, session))
       .on('session', (ticket: Buffer) => (session = ticket))
       .on('error', () => (session = undefined));
 }

@@ -1,7 +1,6 @@
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { Fault, type Upload } from '../../engine/destination.ts';
-import { BUFFERED_BYTES } from '../http-client/request.ts';
 import type { Bucket, Proof } from './bucket.ts';
 import { cannotProtect, confirmByReading, head } from './inspect.ts';
 import { hasStatus, Mismatch, Refusal } from './refusal.ts';
@@ -19,12 +18,8 @@ export class ObjectWriter {
   write(upload: Upload): Promise<Proof | 'taken'> {
     const { checksums, conditions } = this.bucket.traits;
     if (checksums !== undefined && (conditions !== undefined || upload.overwrite)) return this.put(upload, false);
-    const { running } = this.trial;
-    if (!running) return this.trial.run(this.put(upload, true));
-    // Those that go ahead before anything is known take every precaution, which costs a small file less than waiting.
-    return upload.content.size <= BUFFERED_BYTES
-      ? this.put(upload, false)
-      : running.then(() => this.put(upload, false));
+    // Those that go ahead before anything is known take every precaution.
+    return this.trial.running?.then(() => this.put(upload, false)) ?? this.trial.run(this.put(upload, true));
   }
 
   private async put(upload: Upload, isFirst: boolean): Promise<Proof | 'taken'> {
@@ -33,7 +28,6 @@ export class ObjectWriter {
     if ((guarded && !traits.conditions) || this.bucket.unconfirmable) {
       const found = await head(this.bucket, upload);
       if (guarded && typeof found === 'object') return 'taken';
-      if (guarded && found === 'denied' && !isFirst) await this.trial.running;
       if (guarded && found === 'denied' && traits.conditions === false) throw cannotProtect('outage');
     }
 

@@ -72,11 +72,13 @@ async function withHeader(
     buffered && wanted !== 'crc32c' ? hash(wanted, buffered, 'buffer') : upload.content.digest(wanted, range);
 
   const checksum = algorithm && (await digest(algorithm));
-  const sha256 = algorithm === 'sha256' ? checksum : unsigned ? undefined : await digest('sha256');
   const md5 = algorithm && bucket.traits.checksums ? undefined : await digest('md5');
+  let payloadHash = 'UNSIGNED-PAYLOAD';
+  if (algorithm === 'sha256' && checksum) payloadHash = checksum.toString('hex');
+  else if (!unsigned) payloadHash = buffered ? hash('sha256', buffered) : (await digest('sha256')).toString('hex');
   const headers: OutgoingHttpHeaders = {
     'content-length': size,
-    'x-amz-content-sha256': sha256?.toString('hex') ?? 'UNSIGNED-PAYLOAD',
+    'x-amz-content-sha256': payloadHash,
     ...request.headers,
   };
   if (checksum) headers[CHECKSUM_HEADERS[algorithm]] = checksum.toString('base64');

@@ -2,7 +2,8 @@
  * Transfers that start together go through each step together, which keeps that code in the CPU's cache. But if all
  * did, we and the server would take turns to be idle.
  */
-const GROUP = 32;
+const LEAST_GROUP = 32;
+const GROUPS = 4;
 const REBALANCE_MS = 1000;
 /** From this limit up, the last free slot is kept for a claimant that has none. */
 const RESERVE_FROM = 8;
@@ -58,8 +59,9 @@ export class Slots implements Quota {
   }
 
   fill(): void {
+    const group = Math.max(LEAST_GROUP, this.limit / GROUPS);
     for (let started = 0, next = this.choose(); next; next = this.choose()) {
-      if (started === GROUP) return this.fillSoon();
+      if (started >= group) return this.fillSoon();
       if (!next.start()) continue;
       started++;
       this.used++;

@@ -202,6 +202,8 @@ export class Lane implements Claimant {
     if (probe) this.probing = false;
     if (!attempt.signal.aborted) this.spareControllers.push(attempt.controller);
     if (this.running === 0) this.onIdle?.();
+    // No more confirmations are coming to share the commit.
+    if (this.sent) this.context.queue.records.store.hurry();
     this.slots.release(this);
   }
 
