@@ -58,7 +58,7 @@ test('a streamed body arrives, and its signal does not keep the request', async 
   const body = await sendWords();
   setFlagsFromString('--expose-gc');
   const collect = runInNewContext('gc');
-  await expect.poll(() => (collect(), body.deref())).toBeUndefined();
+  await expect.poll(() => (collect(), body.deref() === undefined)).toBe(true);
   expect(signal.aborted).toBe(false);
 });
 
