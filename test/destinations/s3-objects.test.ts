@@ -140,9 +140,20 @@ describe('a compatible store', () => {
   test('that may not be asked gets no second file until the first has shown that it honours conditions', async () => {
     const { s3, send } = await connect({ conditions: 'ignored', writeOnly: true });
     s3.put('b', 'earlier');
-    const [, second] = await Promise.allSettled([send('a', 'text'), send('b', 'later')]);
-    expect(second).toMatchObject({ reason: { message: expect.stringContaining('set onExisting to overwrite') } });
+    const release = s3.inject({ key: 'a', hold: true });
+    let signsOfLife = 0;
+    // The first is for its look at the name, and the rest come while it waits.
+    const alive = () => void (++signsOfLife === 3 && release());
+    const outcomes = await Promise.allSettled([send('a', 'text'), send('b', 'later', { alive }).finally(release)]);
+    expect(outcomes[1]).toMatchObject({ reason: { message: expect.stringContaining('set onExisting to overwrite') } });
     expect(s3.objects.get('b')!.body.toString()).toBe('earlier');
+  });
+
+  test('that may not be asked is learned from the next file if the first fails', async () => {
+    const { s3, send } = await connect({ conditions: 'ignored', writeOnly: true });
+    s3.inject({ key: 'a', operation: 'PutObject', reply: { status: 500 } });
+    await Promise.allSettled(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
+    expect(s3.objects.size).toBe(1);
   });
 
   test('that ignores checksums is held to Content-MD5 and the ETag, and gets no trailer', async () => {

@@ -29,6 +29,11 @@ export class ObjectWriter {
       const found = await head(this.bucket, upload);
       if (guarded && typeof found === 'object') return 'taken';
       if (guarded && found === 'denied' && traits.conditions === false) throw cannotProtect('outage');
+      if (guarded && found === 'denied' && traits.conditions === undefined && !isFirst) {
+        // Only the condition would guard an earlier object, and no more than one file may rest on that untested.
+        await this.trial.sitOut(upload);
+        return this.write(upload);
+      }
     }
 
     const conditional = guarded && traits.conditions !== false;
