@@ -6,14 +6,23 @@ import type { Link } from '../protocol/envelope.ts';
 
 const PATIENCE_MS = 2000;
 
+const looking = new Map<string, Promise<boolean>>();
+
 /** For every configured instance, whether its ingress directory is there. */
 export async function linksOf({ instances, invalid }: Pick<Settings, 'instances' | 'invalid'>): Promise<Link[]> {
   const valid = instances.map(async ({ id, ingress: { path } }) => ({
     instance: id,
-    connected: (await atMost(PATIENCE_MS, isDirectory(path))) ?? false,
+    connected: (await atMost(PATIENCE_MS, lookOnce(path))) ?? false,
     detail: path,
   }));
   return [...(await Promise.all(valid)), ...invalid.map(({ id }) => ({ instance: id, connected: false }))];
+}
+
+/** A share can answer for its volume and still hang on a path. Each further look would tie up another thread. */
+function lookOnce(path: string): Promise<boolean> {
+  const look = looking.get(path) ?? isDirectory(path).finally(() => looking.delete(path));
+  looking.set(path, look);
+  return look;
 }
 
 async function isDirectory(path: string): Promise<boolean> {
