@@ -46,6 +46,10 @@ export default defineConfig(
           selector: 'ImportExpression[source.value=/^[^.]/]',
           message: 'Import a module of ours that names what it needs of the package: see aws-providers.ts.',
         },
+        {
+          selector: 'CallExpression[callee.property.name="any"] CallExpression[callee.property.name="timeout"]',
+          message: 'On Node 20 that time-out may never come. Use withDeadline.',
+        },
       ],
     },
   },

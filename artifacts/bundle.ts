@@ -9,8 +9,8 @@ import { DIST, ROOT } from './paths.ts';
 
 /**
  * Node's defaults suit a server. These keep the heap near what is live without capping it, and give slow flushes
- * enough threads that they do not hold up reads. The last lets Node 22 before 22.12 load a hook that is an ES module. To sh, the second line starts
- * Node; to Node, it is a comment.
+ * enough threads that they do not hold up reads. The last lets Node 22 before 22.12 load a hook that is an ES module.
+ * To sh, the second line starts Node; to Node, it is a comment.
  */
 const PREAMBLE = `#!/bin/sh
 ':' //; export MALLOC_ARENA_MAX=\${MALLOC_ARENA_MAX:-2} UV_THREADPOOL_SIZE=\${UV_THREADPOOL_SIZE:-8}; exec "\${FILE_REPLICATOR_NODE:-node}" \

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
+import { withDeadline } from '../common/wait.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import type { Egress } from '../engine/context.ts';
 import { Counters } from '../engine/counters.ts';
@@ -38,8 +39,9 @@ export async function discardPartials(
     );
     for (const { key } of gone) await abandonUploads(queue, key);
     await needs.store.commit();
-    const signal = AbortSignal.any([stopping, AbortSignal.timeout(DISCARD_MS)]);
-    const results = await Promise.allSettled(gone.map((egress) => clearLitter(queue, egress, signal)));
+    const results = await withDeadline(DISCARD_MS, stopping, (signal) =>
+      Promise.allSettled(gone.map((egress) => clearLitter(queue, egress, signal))),
+    );
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   } catch (error) {
     log.warn(`${before.id}: partial uploads may be left at a destination that was removed: ${messageOf(error)}`);

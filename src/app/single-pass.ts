@@ -12,9 +12,9 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
   const drain = async (instance: Instance): Promise<void> => {
     // Twice in a row, since one step of the work may hand over to the next between two looks.
     for (let calm = 0; calm < 2; calm = store.settled && instance.drained ? calm + 1 : 0) {
-      const sending = instance.queue.records.ledger.count('queued', 'failed') > 0;
-      if (!sending) store.hurry();
-      await Promise.all([delay(POLL_MS[sending ? 'sending' : 'finishing'], undefined, { signal }), store.commit()]);
+      const stage = supervisor.running.some(hasMoreToSend) ? 'sending' : 'finishing';
+      if (stage === 'finishing') store.hurry();
+      await Promise.all([delay(POLL_MS[stage], undefined, { signal }), store.commit()]);
     }
   };
   const pass = async (instance: Instance): Promise<string[]> => {
@@ -29,6 +29,10 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
   };
   const problems = await Promise.all(supervisor.running.filter(({ active }) => active).map(pass));
   return [...supervisor.disabled.map(({ id, reason }) => `${id} is disabled: ${reason}`), ...problems.flat()];
+}
+
+function hasMoreToSend({ settling, queue }: Instance): boolean {
+  return settling || queue.records.ledger.count('queued', 'failed') > 0;
 }
 
 function leftovers(instance: Instance): string[] {

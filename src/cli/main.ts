@@ -7,7 +7,7 @@ import { createProgram } from './program.ts';
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => stream.destroy());
 
 // Should the work be left with nothing to wait for, Node would end the process as if all were well.
-process.on('beforeExit', () => process.exit(1));
+process.once('beforeExit', () => report(new Error('The work was left unfinished')));
 
 void createProgram().parseAsync().catch(report).finally(exit);
 

@@ -1,4 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { onAbort } from './abort.ts';
 
 /** Ends early, and quietly, when `signal` aborts. */
 export async function pause(ms: number, signal: AbortSignal): Promise<void> {
@@ -11,4 +12,26 @@ export function atMost<Result>(ms: number, work: Promise<Result>): Promise<Resul
     const timer = setTimeout(() => resolve(undefined), ms);
     void work.then(resolve, reject).finally(() => clearTimeout(timer));
   });
+}
+
+/**
+ * Runs `work` with a signal that aborts when `signal` does, or after `ms`. Inside `AbortSignal.any`, Node 20 may
+ * collect an `AbortSignal.timeout` before it fires.
+ */
+export async function withDeadline<Result>(
+  ms: number,
+  signal: AbortSignal,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const controller = new AbortController();
+  const follow = (): void => controller.abort(signal.reason);
+  const ignoreAbort = onAbort(signal, follow);
+  const timer = setTimeout(() => controller.abort(new Error(`No answer in ${ms / 1000} s`)), ms);
+  if (signal.aborted) follow();
+  try {
+    return await work(controller.signal);
+  } finally {
+    clearTimeout(timer);
+    ignoreAbort();
+  }
 }

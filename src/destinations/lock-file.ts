@@ -4,6 +4,7 @@ import { crc32c } from '@node-rs/crc32';
 import pLimit from 'p-limit';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
+import { withDeadline } from '../common/wait.ts';
 import type { LockFile } from '../config/generated/types.ts';
 import { Fault, type Destination, type Range, type Receipt, type Upload } from '../engine/destination.ts';
 
@@ -133,7 +134,7 @@ export class LockedDestination implements Destination {
       await Promise.allSettled([delay(wait, undefined, { signal, ref: false })]);
       if (signal.aborted) return;
       if (!this.landing.claim()) continue;
-      const done = await this.release(AbortSignal.any([signal, AbortSignal.timeout(RELEASE_TIMEOUT_MS)]));
+      const done = await withDeadline(RELEASE_TIMEOUT_MS, signal, (limited) => this.release(limited));
       wait = done ? TICK_MS : Math.min(2 * wait, 60_000);
     }
   }

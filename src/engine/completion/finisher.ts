@@ -89,7 +89,8 @@ export class Finisher {
     const now = queue.records.ledger.now();
     while (!stopping.aborted && this.working.size < IN_HAND_LIMIT) {
       const removals: Removal[] = [];
-      for (let record; removals.length < BATCH && (record = this.cursor.take(now));) {
+      const room = Math.min(BATCH, IN_HAND_LIMIT - this.working.size);
+      for (let record; removals.length < room && (record = this.cursor.take(now));) {
         const removal = new Removal(record);
         removals.push(removal);
         this.working.set(record.path, removal);
