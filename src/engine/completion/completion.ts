@@ -1,4 +1,5 @@
 import { dirname, join } from 'node:path';
+import pLimit from 'p-limit';
 import { isDenied, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { backoff } from '../backoff.ts';
@@ -14,11 +15,14 @@ import { each, takeAway, type Removal } from './take-away.ts';
 
 const DEFAULT_ATTEMPTS = 10;
 const IN_USE_WAIT_MS = { least: 1000, most: 60_000 };
+const LARGE_BYTES = 2 ** 20;
 
 /** Deletes or archives the sources that are confirmed, and quarantines those that were given up. */
 export class Completion {
   readonly quarantine: Quarantine;
   readonly retention: Retention;
+  /** Freeing a large file takes long. Many at once would fill the thread pool, and transfers would wait to read. */
+  private readonly fewAtATime = pLimit(2);
 
   constructor(private readonly context: InstanceContext) {
     this.quarantine = new Quarantine(context);
@@ -69,7 +73,8 @@ export class Completion {
 
   private dispose(removal: Removal, from: string): Promise<void> {
     const directory = this.targetDirectory(removal.record);
-    return directory === undefined ? unlink(from) : this.moveInto(directory, removal, from);
+    if (directory !== undefined) return this.moveInto(directory, removal, from);
+    return removal.record.version.size > LARGE_BYTES ? this.fewAtATime(unlink, from) : unlink(from);
   }
 
   private async moveInto(directory: string, removal: Removal, from: string): Promise<void> {
