@@ -10,8 +10,10 @@ import { lockDirectory, type Lock } from './lock.ts';
 import { requireRoom, setAsideIfDamaged, withRoom } from './recovery.ts';
 
 /** Under load, larger groups spare the flash and the CPU. The few commits of a lone file need not wait. */
-const COMMIT_SPACING_MS = 50;
+const COMMIT_SPACING_MS = 25;
 const COMMIT_BURST = 8;
+/** A group of this many writes is bulk work, which can wait twice as long. */
+const BULK_WRITES = 64;
 const RETRY_SPACING_MS = 3000;
 const PENDING_LIMIT = 4000;
 
@@ -46,6 +48,7 @@ export class Store {
   private lastCommit = Promise.resolve();
   private readonly pace = new Pace(COMMIT_BURST, 1000 / COMMIT_SPACING_MS);
   private endWait: (() => void) | undefined;
+  private lastWrites = 0;
   private failing = false;
   private closed = false;
   private readonly listeners = new Set<() => void>();
@@ -157,12 +160,14 @@ export class Store {
     await Promise.allSettled([previous]);
     await this.headroom.restore();
     // Hurried commits run up no debt for later ones to wait off.
-    const wait = this.pace.reserve(1, COMMIT_SPACING_MS) ?? COMMIT_SPACING_MS;
+    const turns = this.lastWrites < BULK_WRITES ? 1 : 2;
+    const wait = this.pace.reserve(turns, turns * COMMIT_SPACING_MS) ?? turns * COMMIT_SPACING_MS;
     if (this.failing) await delay(RETRY_SPACING_MS);
     else await (wait ? Promise.race([delay(wait), hurried.then(() => nextTurn())]) : nextTurn());
     this.lastCommit = this.commit();
     this.nextCommit = undefined;
     this.committing = this.pending;
+    this.lastWrites = this.pending.size;
     this.pending = new Map();
     try {
       await write(this.db, this.committing);
