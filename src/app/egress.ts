@@ -6,11 +6,15 @@ import type { Egress } from '../engine/context.ts';
 import type { Destination } from '../engine/destination.ts';
 import type { Volumes } from '../engine/disk/volumes.ts';
 import { destinationKey } from '../engine/queue/destination-key.ts';
+import type { Store } from '../store/store.ts';
+import { Table } from '../store/table.ts';
 
 export interface EgressNeeds {
   readonly volumes: Pick<Volumes, 'requireMounted'>;
   readonly awsCredentials: AwsCredentialSource;
   readonly secrets: SecretReader;
+  /** Absent where nothing will be sent. */
+  readonly store?: Store;
 }
 
 export async function openEgresses(egresses: readonly EgressSettings[], needs: EgressNeeds): Promise<Egress[]> {
@@ -44,6 +48,7 @@ async function openDestination(settings: EgressSettings, needs: EgressNeeds): Pr
       return (await import('../destinations/s3/destination.ts')).createS3Destination(
         settings,
         s3Credentials(settings, needs),
+        needs.store && new Table(needs.store, 'unguarded'),
       );
   }
 }

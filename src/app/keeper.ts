@@ -21,7 +21,7 @@ import { planInstance } from './plan.ts';
 const LONGEST_PROBE_WAIT_MS = 5000;
 const NEED_A_RESTART = ['ingress', 'egress', 'completion'] as const;
 
-export interface Surroundings extends Engine, Omit<EgressNeeds, 'volumes'> {
+export interface Surroundings extends Engine, Omit<EgressNeeds, 'volumes' | 'store'> {
   readonly stateDirectory: string;
   readonly alarms: Alarms;
   readonly thingName: string;

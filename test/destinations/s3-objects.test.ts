@@ -211,6 +211,25 @@ describe('a compatible store', () => {
     expect(await send('first', 'other', { overwrite: true })).toHaveProperty('location');
   });
 
+  test.each([100, 6 * MiB])(
+    'that ignored conditions gets no file on trust after a restart (%i bytes)',
+    async (size) => {
+      const { s3, restart, warmUp } = await connect({ conditions: 'ignored', writeOnly: true }, SMALL_PARTS);
+      await warmUp();
+      await expect((await restart()).send(uploadOf('first', size))).rejects.toThrow('set onExisting to overwrite');
+      expect(s3.objects.get('first')!.body.toString()).toBe('first');
+    },
+  );
+
+  test('that ignored conditions is trusted again once it has been seen to honour them', async () => {
+    const { s3, restart, warmUp } = await connect({ conditions: 'ignored', writeOnly: true });
+    await warmUp();
+    Object.assign(s3.options, { conditions: undefined, writeOnly: false });
+    await (await restart()).send(uploadOf('a', 'a'));
+    s3.options.writeOnly = true;
+    expect(await (await restart()).send(uploadOf('b', 'b'))).toHaveProperty('location');
+  });
+
   test.each([100, 6 * MiB])('that returns no digest is read back (%i bytes)', async (size) => {
     const { destination } = await connect({ ignoresChecksums: true, opaqueEtags: true }, SMALL_PARTS);
     const upload = uploadOf('a', size);

@@ -1,4 +1,5 @@
 import type { S3Egress } from '../../config/settings.ts';
+import { type Table, textKey } from '../../store/table.ts';
 import type { Connection } from './connection.ts';
 import type { Endpoint } from './endpoint.ts';
 import { Trial } from './trial.ts';
@@ -21,6 +22,9 @@ export interface Traits {
   unconfirmedAt?: number;
 }
 
+/** The buckets that ignored If-None-Match, by URL. It outlasts a restart, since finding out can cost an object. */
+export type Unguarded = Pick<Table<true>, 'get' | 'put' | 'remove'>;
+
 const UNCONFIRMABLE_MS = 10 * 60_000;
 
 /** One bucket as we use it: the way there, the settings and what is known of the store. */
@@ -32,13 +36,16 @@ export class Bucket {
   readonly trailerTrial = new Trial();
   /** Sent with each request that creates an object. */
   readonly objectHeaders: Record<string, string>;
+  private readonly key: string;
 
   constructor(
     readonly settings: S3Egress,
     endpoint: Endpoint,
     readonly connection: Connection,
+    private readonly unguarded: Unguarded | undefined,
   ) {
     const { storageClass, kmsKeyId, sse = kmsKeyId && 'aws:kms' } = settings;
+    this.key = textKey(endpoint.url.href);
     this.amazon = endpoint.amazon;
     this.tls = endpoint.url.protocol === 'https:';
     this.algorithm = settings.checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
@@ -54,6 +61,19 @@ export class Bucket {
   /** The checksum to send with a new object, unless the store refuses it. */
   get acceptedAlgorithm(): ChecksumAlgorithm | undefined {
     return this.traits.refusesChecksums ? undefined : this.algorithm;
+  }
+
+  /** A condition would not protect an earlier object, by what the store has shown in this run or else in the last. */
+  get lacksConditions(): boolean {
+    return !(this.traits.conditions ?? !this.unguarded?.get(this.key));
+  }
+
+  /** Notes how the store answered a conditional write to a name that was taken. One refusal settles it. */
+  testedCondition(honoured: boolean): void {
+    if (this.traits.conditions) return;
+    this.traits.conditions = honoured;
+    if (honoured) this.unguarded?.remove(this.key);
+    else this.unguarded?.put(this.key, true);
   }
 
   /** Sending more would only waste the link. That lapses, in case the store was not the one to answer. */

@@ -4,7 +4,7 @@ import type { S3Egress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
 import { CredentialCache } from '../credential-cache.ts';
 import { needsParts } from '../parts.ts';
-import { Bucket, type Proof } from './bucket.ts';
+import { Bucket, type Proof, type Unguarded } from './bucket.ts';
 import { Connection } from './connection.ts';
 import { DEFAULT_REGION, type Endpoint, pathStyle } from './endpoint.ts';
 import { resolveEndpoint } from './resolve-endpoint.ts';
@@ -16,12 +16,17 @@ import { ObjectWriter } from './put-object.ts';
 const MAX_KEY_BYTES = 1024;
 
 /** Makes no request, and leaves the SDK unloaded until the first upload that needs it. */
-export async function createS3Destination(settings: S3Egress, credentials: AwsCredentialSource): Promise<Destination> {
+export async function createS3Destination(
+  settings: S3Egress,
+  credentials: AwsCredentialSource,
+  unguarded?: Unguarded,
+): Promise<Destination> {
   const caFile = process.env.AWS_CA_BUNDLE;
   return new S3Destination(
     settings,
     new CredentialCache('AWS', credentials),
     caFile ? await readFile(caFile) : undefined,
+    unguarded,
   );
 }
 
@@ -39,6 +44,7 @@ class S3Destination implements Destination<Checkpoint> {
     private readonly settings: S3Egress,
     private readonly credentials: CredentialCache<AwsCredentials>,
     private readonly ca: Buffer | undefined,
+    private readonly unguarded: Unguarded | undefined,
   ) {
     const { endpointUrl, bucket } = settings;
     this.address = endpointUrl ? pathStyle(endpointUrl, bucket, DEFAULT_REGION).url.href : `s3://${bucket}`;
@@ -95,7 +101,8 @@ class S3Destination implements Destination<Checkpoint> {
     const { settings } = this;
     const endpoint = await (this.resolving ??= resolveEndpoint(settings).finally(() => (this.resolving = undefined)));
     if (this.opened) return this.opened;
-    const bucket = new Bucket(settings, endpoint, new Connection(settings, endpoint, this.credentials, this.ca));
+    const connection = new Connection(settings, endpoint, this.credentials, this.ca);
+    const bucket = new Bucket(settings, endpoint, connection, this.unguarded);
     return (this.opened = { bucket, writer: new ObjectWriter(bucket) });
   }
 

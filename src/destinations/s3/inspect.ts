@@ -22,7 +22,7 @@ export async function head(bucket: Bucket, upload: Upload): Promise<IncomingHttp
     if (hasStatus(error, 404)) return 'absent';
     if (!hasStatus(error, 403)) throw error;
     // Revoked credentials get the same bare 403, and on such a store no other request would replace them.
-    if (bucket.unconfirmable || bucket.traits.conditions === false) bucket.connection.credentials.forget();
+    if (bucket.unconfirmable || bucket.lacksConditions) bucket.connection.credentials.forget();
     if (bucket.unconfirmable) throw cannotConfirm();
     return 'denied';
   } finally {

@@ -98,7 +98,7 @@ export class MultipartUpload {
     const ranges = rangesOf(opened.layout, upload.content.size);
     await saveParts(upload, opened);
     // No upload can show safely whether Complete honours a condition. Stores too old for checksums do not.
-    if (blind && (!opened.checked || bucket.traits.conditions === false)) throw cannotProtect('file');
+    if (blind && (!opened.checked || bucket.lacksConditions)) throw cannotProtect('file');
 
     const checkpoint = await this.sendParts(opened);
     try {

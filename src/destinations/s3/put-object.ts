@@ -28,7 +28,7 @@ export class ObjectWriter {
     if ((guarded && !traits.conditions) || this.bucket.unconfirmable) {
       const found = await head(this.bucket, upload);
       if (guarded && typeof found === 'object') return 'taken';
-      if (guarded && found === 'denied' && traits.conditions === false) throw cannotProtect('outage');
+      if (guarded && found === 'denied' && this.bucket.lacksConditions) throw cannotProtect('outage');
       if (guarded && found === 'denied' && traits.conditions === undefined && !isFirst) {
         // Only the condition would guard an earlier object, and no more than one file may rest on that untested.
         await this.trial.sitOut(upload);
@@ -66,7 +66,7 @@ export class ObjectWriter {
       return proof ?? (await confirmByReading(bucket, upload, etag));
     } catch (error) {
       if (!hasStatus(error, 412)) throw error;
-      bucket.traits.conditions = true;
+      bucket.testedCondition(true);
       return 'taken';
     }
   }
@@ -74,7 +74,7 @@ export class ObjectWriter {
   /** Sends a delivered file again. A store that ignores the condition only gets the same bytes twice. */
   private async tryCondition(upload: Upload): Promise<void> {
     try {
-      if ((await this.send(upload, IF_ABSENT)) !== 'taken') this.bucket.traits.conditions ??= false;
+      if ((await this.send(upload, IF_ABSENT)) !== 'taken') this.bucket.testedCondition(false);
     } catch (error) {
       if (!upload.signal.aborted && !(error instanceof Fault && error.kind === 'outage')) throw error;
       // The file is delivered all the same, and the next one will try again.
