@@ -226,6 +226,15 @@ export function conforms(title: string, makeTarget: () => Awaitable<Target>) {
       await holds({ content });
     });
 
+    it('gives up a large file that arrives damaged at each try, however many of its parts are taken', async () => {
+      const { component, wire, large } = await setUp({ retry: { giveUpAfter: '100ms' } });
+      wire.tap = (chunk) => Buffer.alloc(chunk.length);
+      component.drop({ large });
+      await component.start();
+      await expect.poll(() => component.eventsOf('retries-exhausted')).not.toEqual([]);
+      expect(listTree(component.inbox)).toEqual(['large']);
+    });
+
     it('takes a refusal for an outage, and drains when it ends', async () => {
       const { target, component, holds } = await setUp();
       await component.start();

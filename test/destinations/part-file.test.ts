@@ -13,8 +13,8 @@ vi.mock('node:fs/promises', async (original) => ({
 }));
 
 /** A destination with room for `capacity` bytes, which `tells` its free space or not. */
-function cramped(capacity: number, tells: boolean) {
-  const component = rig();
+function cramped(capacity: number, tells: boolean, instance = {}) {
+  const component = rig(instance);
   const sizeOf = (name: string) => statSync(join(component.outbox, name), { throwIfNoEntry: false })?.size ?? 0;
   const free = () => listTree(component.outbox).reduce((left, name) => left - sizeOf(name), capacity);
   const overflows: number[] = [];
@@ -39,8 +39,26 @@ it.each([true, false])('lets a small file pass one that cannot fit (free space i
   const { component, overflows } = cramped(2 * MIB, tells);
   component.drop({ large: noise(3 * MIB) });
   await component.start();
-  await expect.poll(() => component.eventsOf('destination-unreachable')).toHaveLength(1);
+  await expect.poll(() => component.eventsOf('destination-unreachable')).not.toEqual([]);
   component.drop({ small: 's' });
   await component.replicated(1);
   expect(overflows.length === 0).toBe(tells);
+});
+
+it('stays in one outage while a file fills the destination at each try', async () => {
+  const { component, overflows } = cramped(2 * MIB, false);
+  component.drop({ large: noise(3 * MIB) });
+  await component.start();
+  await expect.poll(() => overflows.length).toBeGreaterThan(12);
+  // The first part that was taken may have ended the outage once.
+  expect(component.eventsOf('destination-unreachable').length).toBeLessThanOrEqual(3);
+  expect(component.eventsOf('destination-unreachable').at(-1)).toMatchObject({ active: true });
+});
+
+it('counts no part that was thrown away as progress, so the retry budget runs out', async () => {
+  const { component } = cramped(2 * MIB, false, { retry: { giveUpAfter: '1s' } });
+  component.drop({ large: noise(3 * MIB) });
+  await component.start();
+  await expect.poll(() => component.eventsOf('retries-exhausted')).not.toEqual([]);
+  expect([listTree(component.inbox), listTree(component.outbox)]).toEqual([['large'], []]);
 });

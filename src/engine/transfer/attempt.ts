@@ -34,6 +34,8 @@ export class Attempt implements Upload {
   bytesDone: number;
   /** The destination acknowledged bytes that it did not have before. */
   gained = false;
+  /** What it gained and then had to throw away, as when that fills the destination. */
+  wastedBytes = 0;
   silentMs = 0;
   /** How many of its streams are waiting for a rate cap, which is not silence. */
   throttled = 0;
@@ -53,7 +55,7 @@ export class Attempt implements Upload {
     readonly record: FileRecord,
     readonly controller: AbortController,
     private readonly lane: {
-      gained(): void;
+      gainedPart(acknowledged: number): void;
       bodySent(): void;
       saved(): Promise<void>;
       holdsBack(record: FileRecord): boolean;
@@ -97,7 +99,8 @@ export class Attempt implements Upload {
     return this.advanced && !this.overtime;
   }
 
-  private get advanced(): boolean {
+  /** It gained without having had to start over. */
+  get advanced(): boolean {
     return this.gained && !this.startedOver;
   }
 
@@ -180,10 +183,14 @@ export class Attempt implements Upload {
 
   async save(state: unknown, acknowledged: number): Promise<void> {
     const before = this.saved?.acknowledged ?? 0;
-    this.startedOver ||= acknowledged === 0 && before > 0;
     if (acknowledged > before) {
       this.gained = true;
-      this.lane.gained();
+      this.wastedBytes = 0;
+      this.lane.gainedPart(acknowledged);
+    } else if (acknowledged === 0 && before > 0) {
+      this.startedOver = true;
+      this.wastedBytes = this.gained ? before : 0;
+      this.gained = false;
     }
     this.store({ name: this.name, acknowledged, state });
     if (this.overtime && this.lane.holdsBack(this.record)) this.pause();

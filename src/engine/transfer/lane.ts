@@ -211,8 +211,13 @@ export class Lane implements Claimant {
     this.backlog.rewind(this.context.settings.order, this.releasedUpTo ?? 0);
   }
 
+  /** A destination that filled up at some length had room for less than twice that, which is no news. */
+  gainedPart(acknowledged: number): void {
+    if (acknowledged >= 2 * (this.link.outage?.wastedBytes ?? 0)) this.gained();
+  }
+
   /** The destination has taken a file, or a part of one. */
-  gained(): void {
+  private gained(): void {
     const { announced } = this.link;
     const destination = this.egress.settings.label;
     this.link.gained();
@@ -257,15 +262,16 @@ export class Lane implements Claimant {
       // It was under way when the destination went down, so it keeps its place and its budget.
       if (link.outage && !probe) return announceRetry(context, egress.settings.label, attempt, fault, link.probeIn());
       const suspect = !probe && !attempt.gained && record.legs[egress.key]?.failure?.suspect;
-      if (alone && !suspect) this.wentDown(fault);
+      if ((alone || attempt.wastedBytes > 0) && !suspect) this.wentDown(fault, attempt);
     }
     charge(context, egress, record, { attempt, fault, link, probe });
   }
 
-  private wentDown({ message }: Fault): void {
+  private wentDown({ message }: Fault, { wastedBytes }: Attempt): void {
     const { context, link } = this;
     const { announced } = link;
-    link.failed(message, this.running, context.queue.records.ledger.sendingTime(), context.settings.retry);
+    const sendingTime = context.queue.records.ledger.sendingTime();
+    link.failed({ lastError: message, wastedBytes }, this.running, sendingTime, context.settings.retry);
     if (announced || !link.announced) return;
     const destination = this.egress.settings.label;
     context.emit({ type: 'destination-unreachable', context: { destination }, active: true, message });

@@ -4,14 +4,19 @@ import { backoff } from '../backoff.ts';
 /** However long an outage, its end is noticed this soon. */
 const LONGEST_PROBE_WAIT_MS = 60_000;
 
-interface Outage {
+interface Cause {
+  lastError: string;
+  /** How much of a file the destination took, only for it to be thrown away. */
+  wastedBytes: number;
+}
+
+interface Outage extends Cause {
   /** Epoch ms. */
   readonly startedAt: number;
   /** In the instance's sending time. */
   readonly since: number;
   failingMs: number;
   failures: number;
-  lastError: string;
   /** On the monotonic clock. */
   probeAt: number;
 }
@@ -44,17 +49,17 @@ export class Link {
     this.outage = undefined;
   }
 
-  failed(lastError: string, running: number, sendingTime: number, retry: RetrySettings): void {
+  failed(cause: Cause, running: number, sendingTime: number, retry: RetrySettings): void {
     const outage = (this.outage ??= {
       startedAt: Date.now(),
       since: sendingTime,
       failingMs: 0,
       failures: 0,
-      lastError,
       probeAt: 0,
+      ...cause,
     });
     outage.failures++;
-    outage.lastError = lastError;
+    Object.assign(outage, cause);
     outage.failingMs = sendingTime - outage.since;
     const budgetLeft = retry.giveUpAfterMs - outage.failingMs;
     const wait = backoff(retry, outage.failures, LONGEST_PROBE_WAIT_MS);
