@@ -182,6 +182,15 @@ describe('a compatible store', () => {
     expect(s3.objects.get('a')!.body.toString()).toBe('text');
   });
 
+  test('that honours If-Match is not therefore trusted with If-None-Match', async () => {
+    const { s3, send } = await connect({ ignoresChecksums: true, ignoresMd5: true, conditions: 'ignored' });
+    s3.inject({ operation: 'PutObject', corrupt: true });
+    s3.inject({ when: ({ headers }) => 'if-match' in headers, error: [412, 'PreconditionFailed'] });
+    await send('a', 'text');
+    await send('b', 'earlier');
+    expect(await send('b', 'later')).toBe('taken');
+  });
+
   test('that refuses checksum headers is sent none', async () => {
     const { s3, send } = await connect({}, SMALL_PARTS);
     const body = '<Error><Code>InvalidArgument</Code><Message>Unsupported checksum header</Message></Error>';

@@ -66,7 +66,7 @@ export class ObjectWriter {
       return proof ?? (await confirmByReading(bucket, upload, etag));
     } catch (error) {
       if (!hasStatus(error, 412)) throw error;
-      bucket.testedCondition(true);
+      if (condition === IF_ABSENT) bucket.testedCondition(true);
       return 'taken';
     }
   }
