@@ -2,7 +2,7 @@ import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import * as durable from '../../src/engine/disk/durable.ts';
-import { noise, rig } from '../support/rig.ts';
+import { gate, noise, rig, tapWire } from '../support/rig.ts';
 import { listTree } from '../support/scratch.ts';
 
 const MIB = 1024 * 1024;
@@ -25,7 +25,7 @@ function cramped(capacity: number, tells: boolean, instance = {}) {
     throw Object.assign(new Error('no space left on device'), { code: 'ENOSPC' });
   });
   onTestFinished(() => spy.mockRestore());
-  return { component, overflows };
+  return { component, overflows, makeRoom: () => (capacity = Infinity) };
 }
 
 it('finishes the files that fit when the parts of all would not', async () => {
@@ -61,4 +61,29 @@ it('counts no part that was thrown away as progress, so the retry budget runs ou
   await component.start();
   await expect.poll(() => component.eventsOf('retries-exhausted')).not.toEqual([]);
   expect([listTree(component.inbox), listTree(component.outbox)]).toEqual([['large'], []]);
+});
+
+it('lets a small file pass a large one that is trying again', async () => {
+  const wire = tapWire();
+  const { component, overflows } = cramped(2 * MIB, false);
+  component.drop({ large: noise(3 * MIB) });
+  await component.start();
+  await expect.poll(() => overflows.length).toBeGreaterThan(9);
+  const hold = gate();
+  onTestFinished(hold.open);
+  await new Promise<void>((held) => {
+    wire.tap = (_, { saved }) => (saved?.acknowledged ? (held(), hold.opened) : undefined);
+  });
+  component.drop({ small: 's' });
+  await component.replicated(1);
+});
+
+it('sends a file that filled the destination once there is room, and clears the alarm', async () => {
+  const { component, overflows, makeRoom } = cramped(2 * MIB, false);
+  component.drop({ large: noise(3 * MIB) });
+  await component.start();
+  await expect.poll(() => overflows.length).toBeGreaterThan(9);
+  makeRoom();
+  await component.replicated(1);
+  expect(component.eventsOf('destination-unreachable').at(-1)).toMatchObject({ active: false });
 });

@@ -6,7 +6,7 @@ import { describeWithDebian } from '../support/debian-suite.ts';
 import { OPENSSH, startOpenSsh } from '../support/openssh.ts';
 import { listen, LOOPBACK } from '../support/processes.ts';
 import { startProduct } from '../support/product.ts';
-import { noise, rig, tapWire, untilAborted } from '../support/rig.ts';
+import { gate, noise, rig, tapWire, untilAborted } from '../support/rig.ts';
 import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
 import { conforms } from './conformance.ts';
 import { accountTarget } from './directory-target.ts';
@@ -74,6 +74,15 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     expect(readTree(baseDir)).toEqual({ a: 'a' });
   });
 
+  it('takes an account that shows nothing for down, though it takes every part of a large file', async () => {
+    const blind = await startOpenSsh(programs, { deny: 'lstat,stat,read' });
+    onTestFinished(blind.stop);
+    const { component } = sending({ large: noise(chunkBytes * 3) }, {}, { retry: { giveUpAfter: '1s' } }, blind);
+    await component.start();
+    await expect.poll(() => component.eventsOf('destination-unreachable').at(-1)).toMatchObject({ active: true });
+    await expect.poll(() => component.eventsOf('retries-exhausted')).not.toEqual([]);
+  });
+
   it('leaves the earlier file in place when a rename over it is refused', async () => {
     const rigid = await startOpenSsh(programs, { deny: 'rename,posix-rename' });
     onTestFinished(rigid.stop);
@@ -97,6 +106,22 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     await component.start();
     await expect.poll(failure).toContain('may be full');
     await expect.poll(() => listTree(baseDir)).toEqual(['small']);
+  });
+
+  it('does not try a file that ran out of room again just because another got through', async () => {
+    const cramped = await startOpenSsh(programs, { fileLimit: chunkBytes });
+    onTestFinished(cramped.stop);
+    const [wire, hold] = [tapWire(), gate()];
+    wire.tap = (_, { record }) => (record.path === 'small' ? hold.opened : undefined);
+    const retry = { baseDelayMs: 86_400_000, maxDelayMs: 86_400_000 };
+    const { component, failure } = sending({ large: noise(chunkBytes * 2), small: 's' }, {}, { retry }, cramped);
+    await component.start();
+    await expect.poll(failure).toContain('may be full');
+    hold.open();
+    await component.replicated(1);
+    component.drop({ later: 'l' });
+    await component.replicated(2);
+    expect(component.eventsOf('replication-progress').filter(({ context }) => context.attempt > 1)).toEqual([]);
   });
 
   it("does not fail the files that share an interrupted file's connection", async () => {

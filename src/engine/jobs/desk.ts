@@ -72,7 +72,7 @@ export class Desk implements Requests {
   /** Tells whether there was a job to start. */
   startNext(): boolean {
     // While a destination is down, one job at a time serves as its probe.
-    if ((this.offline && this.held.size > 0) || !this.instance.lanes.some(isReachable)) return false;
+    if ((this.offline && this.held.size > 0) || !this.instance.lanes.some((lane) => lane.reachable)) return false;
     let job: Job | undefined;
     for (const line of this.openLines()) job ??= line.next((next) => this.canStart(next));
     if (!job || !this.mounted) return false;
@@ -157,7 +157,7 @@ export class Desk implements Requests {
 
   private isDueOn(lane: Lane, record: FileRecord): boolean {
     const leg = record.legs[lane.egress.key];
-    return !leg?.done && (leg?.failure?.dueAt ?? 0) <= this.instance.queue.records.ledger.now() && isReachable(lane);
+    return !leg?.done && (leg?.failure?.dueAt ?? 0) <= this.instance.queue.records.ledger.now() && lane.reachable;
   }
 
   private canSend(job: Terms & { readonly path: string }): boolean {
@@ -261,9 +261,4 @@ export class Desk implements Requests {
     this.held.delete(held.job.path);
     this.reservations.held.delete(held);
   }
-}
-
-/** The destination is up, or it is time to try whether it is. */
-function isReachable({ link, running }: Lane): boolean {
-  return !link.outage || (running === 0 && link.probeIn() === 0);
 }

@@ -32,10 +32,6 @@ export class Attempt implements Upload {
   readonly verify: Upload['verify'];
   saved: Checkpoint | undefined;
   bytesDone: number;
-  /** The destination acknowledged bytes that it did not have before. */
-  gained = false;
-  /** What it gained and then had to throw away, as when that fills the destination. */
-  wastedBytes = 0;
   silentMs = 0;
   /** How many of its streams are waiting for a rate cap, which is not silence. */
   throttled = 0;
@@ -43,7 +39,9 @@ export class Attempt implements Upload {
   began: { at: number; bytesDone: number } | undefined;
   /** It goes in one piece, which a pause would throw away. */
   private indivisible = false;
-  /** The destination no longer had what it had acknowledged. */
+  /** The furthest that it has brought the checkpoint. */
+  private reached = 0;
+  /** What the destination had acknowledged was lost there, or had to be thrown away. */
   private startedOver = false;
   /** The window has closed, and it was left running. */
   private overtime = false;
@@ -55,7 +53,7 @@ export class Attempt implements Upload {
     readonly record: FileRecord,
     readonly controller: AbortController,
     private readonly lane: {
-      gainedPart(acknowledged: number): void;
+      gainedPart(attempt: Attempt, acknowledged: number): void;
       bodySent(): void;
       saved(): Promise<void>;
       holdsBack(record: FileRecord): boolean;
@@ -101,7 +99,12 @@ export class Attempt implements Upload {
 
   /** It gained without having had to start over. */
   get advanced(): boolean {
-    return this.gained && !this.startedOver;
+    return this.reached > 0 && !this.startedOver;
+  }
+
+  /** What it sent only to throw it away, as when that fills the destination, or sent a second time. */
+  get wastedBytes(): number {
+    return this.startedOver ? this.reached : 0;
   }
 
   /** The record as it stands, if this attempt still serves it. */
@@ -184,14 +187,9 @@ export class Attempt implements Upload {
   async save(state: unknown, acknowledged: number): Promise<void> {
     const before = this.saved?.acknowledged ?? 0;
     if (acknowledged > before) {
-      this.gained = true;
-      this.wastedBytes = 0;
-      this.lane.gainedPart(acknowledged);
-    } else if (acknowledged === 0 && before > 0) {
-      this.startedOver = true;
-      this.wastedBytes = this.gained ? before : 0;
-      this.gained = false;
-    }
+      this.reached = acknowledged;
+      this.lane.gainedPart(this, acknowledged);
+    } else if (acknowledged === 0 && before > 0) this.startedOver = true;
     this.store({ name: this.name, acknowledged, state });
     if (this.overtime && this.lane.holdsBack(this.record)) this.pause();
     // A store that cannot be written is no fault of this file.

@@ -38,7 +38,8 @@ export class Lane implements Claimant {
   private load = 0;
   /** How many transfers are waiting for a checkpoint to reach the disk. */
   private saving = 0;
-  private probing = false;
+  /** The attempt that the others wait for in an outage. */
+  private probe: Attempt | undefined;
   private sinceRevivalMs = 0;
   private onIdle: (() => void) | undefined;
 
@@ -90,6 +91,11 @@ export class Lane implements Claimant {
     return (this.sent || (this.running === 0 && this.context.throttle.allowanceLeft === 0)) && !this.janitor.working;
   }
 
+  /** The destination is up, or it is time to try whether it is. */
+  get reachable(): boolean {
+    return !this.link.outage || (!this.probe && this.link.probeIn() === 0);
+  }
+
   /** More large files at once would only share the link, and cost memory and CPU. */
   private get full(): boolean {
     return this.load >= Math.max(LEAST_LOAD, this.quota.limit * LOAD_PER_SLOT);
@@ -104,7 +110,7 @@ export class Lane implements Claimant {
 
   wantsSlot(): boolean {
     const { link } = this;
-    if (link.outage ? this.probing : this.running >= link.window) return false;
+    if (link.outage ? this.probe : this.running >= link.window) return false;
     const requested = this.context.requests?.has(this.egress.key);
     if (!requested && (this.releasedUpTo === undefined || this.full)) return false;
     const dueIn = requested ? 0 : this.backlog.dueIn();
@@ -124,7 +130,7 @@ export class Lane implements Claimant {
     this.context.throttle.enter(attempt);
     this.attempts.set(record.path, attempt);
     this.context.queue.records.pickUp(record);
-    this.probing ||= probe;
+    if (probe) this.probe = attempt;
     void this.run(attempt, probe);
     return true;
   }
@@ -199,7 +205,7 @@ export class Lane implements Claimant {
     this.context.throttle.leave(attempt);
     this.attempts.delete(attempt.record.path);
     this.context.queue.records.putDown(attempt.record.path);
-    if (probe) this.probing = false;
+    if (this.probe === attempt) this.probe = undefined;
     if (!attempt.signal.aborted) this.spareControllers.push(attempt.controller);
     if (this.running === 0) this.onIdle?.();
     // No more confirmations are coming to share the commit.
@@ -211,9 +217,15 @@ export class Lane implements Claimant {
     this.backlog.rewind(this.context.settings.order, this.releasedUpTo ?? 0);
   }
 
-  /** A destination that filled up at some length had room for less than twice that, which is no news. */
-  gainedPart(acknowledged: number): void {
-    if (acknowledged >= 2 * (this.link.outage?.wastedBytes ?? 0)) this.gained();
+  /**
+   * Parts went as well in a try that was wasted, so until well past its length they do not end the outage. They do show
+   * that another file is worth a try.
+   */
+  gainedPart(attempt: Attempt, acknowledged: number): void {
+    if (acknowledged >= 2 * (this.link.outage?.wastedBytes ?? 0)) return this.gained();
+    if (this.probe !== attempt) return;
+    this.probe = undefined;
+    this.slots.fill();
   }
 
   /** The destination has taken a file, or a part of one. */
@@ -261,7 +273,7 @@ export class Lane implements Claimant {
     if (fault.kind === 'outage') {
       // It was under way when the destination went down, so it keeps its place and its budget.
       if (link.outage && !probe) return announceRetry(context, egress.settings.label, attempt, fault, link.probeIn());
-      const suspect = !probe && !attempt.gained && record.legs[egress.key]?.failure?.suspect;
+      const suspect = !probe && !attempt.advanced && record.legs[egress.key]?.failure?.suspect;
       if ((alone || attempt.wastedBytes > 0) && !suspect) this.wentDown(fault, attempt);
     }
     charge(context, egress, record, { attempt, fault, link, probe });

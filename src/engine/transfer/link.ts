@@ -6,7 +6,7 @@ const LONGEST_PROBE_WAIT_MS = 60_000;
 
 interface Cause {
   lastError: string;
-  /** How much of a file the destination took, only for it to be thrown away. */
+  /** How much of a file the destination took in vain. */
   wastedBytes: number;
 }
 
