@@ -1,6 +1,7 @@
-import { statSync, writeFileSync } from 'node:fs';
+import { rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it, onTestFinished, vi } from 'vitest';
+import { Fault } from '../../src/engine/destination.ts';
 import * as durable from '../../src/engine/disk/durable.ts';
 import { gate, noise, rig, tapWire } from '../support/rig.ts';
 import { listTree } from '../support/scratch.ts';
@@ -86,4 +87,17 @@ it('sends a file that filled the destination once there is room, and clears the 
   makeRoom();
   await component.replicated(1);
   expect(component.eventsOf('destination-unreachable').at(-1)).toMatchObject({ active: false });
+});
+
+it('counts the parts of a file that had to start over once as progress', async () => {
+  const component = rig({ retry: { giveUpAfter: '1ms' } });
+  tapWire().tap = (_, { number, saved }) => {
+    if (number > 2 || !saved?.acknowledged) return;
+    if (number === 1) for (const part of listTree(component.outbox)) rmSync(join(component.outbox, part));
+    throw new Fault('outage', 'The link dropped');
+  };
+  component.drop({ large: noise(40 * MIB) });
+  await (await component.start()).replicated(1);
+  expect(component.eventsOf('replication-failed')).toHaveLength(2);
+  expect(component.eventsOf('retries-exhausted')).toEqual([]);
 });

@@ -77,10 +77,19 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
   it('takes an account that shows nothing for down, though it takes every part of a large file', async () => {
     const blind = await startOpenSsh(programs, { deny: 'lstat,stat,read' });
     onTestFinished(blind.stop);
-    const { component } = sending({ large: noise(chunkBytes * 3) }, {}, { retry: { giveUpAfter: '1s' } }, blind);
+    const { component } = sending(
+      { large: noise(chunkBytes * 3), small: noise(chunkBytes / 8) },
+      {},
+      { retry: { giveUpAfter: '1s' } },
+      blind,
+    );
     await component.start();
     await expect.poll(() => component.eventsOf('destination-unreachable').at(-1)).toMatchObject({ active: true });
-    await expect.poll(() => component.eventsOf('retries-exhausted')).not.toEqual([]);
+    await expect
+      .poll(() => component.eventsOf('retries-exhausted').map(({ context }) => context.path))
+      .toContain('large');
+    // Each file's first two tries may clear it.
+    expect(component.eventsOf('destination-unreachable').length).toBeLessThan(10);
   });
 
   it('leaves the earlier file in place when a rename over it is refused', async () => {

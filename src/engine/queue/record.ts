@@ -30,6 +30,8 @@ export interface Failure {
   readonly attempts: number;
   /** Attempts in a row that gained nothing. */
   readonly setbacks: number;
+  /** Attempts that started over, since one last advanced. */
+  readonly restarts: number;
   /** When the file stopped gaining, in the instance's sending time. */
   readonly since: number;
   /** On the retry clock. */

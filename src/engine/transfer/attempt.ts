@@ -6,6 +6,7 @@ import { Fault, type Content, type Range, type Upload, type Write } from '../des
 import { requireAnswering } from '../disk/answering.ts';
 import { FileChanged, OpenFile } from '../disk/open-file.ts';
 import { isSending, type Checkpoint, type FileRecord } from '../queue/record.ts';
+import { Headway } from './headway.ts';
 
 const PROGRESS_POINTS = 10;
 const PROGRESS_MS = 5000;
@@ -32,6 +33,7 @@ export class Attempt implements Upload {
   readonly verify: Upload['verify'];
   saved: Checkpoint | undefined;
   bytesDone: number;
+  readonly headway: Headway;
   silentMs = 0;
   /** How many of its streams are waiting for a rate cap, which is not silence. */
   throttled = 0;
@@ -39,10 +41,6 @@ export class Attempt implements Upload {
   began: { at: number; bytesDone: number } | undefined;
   /** It goes in one piece, which a pause would throw away. */
   private indivisible = false;
-  /** The furthest that it has brought the checkpoint. */
-  private reached = 0;
-  /** What the destination had acknowledged was lost there, or had to be thrown away. */
-  private startedOver = false;
   /** The window has closed, and it was left running. */
   private overtime = false;
   private reported: { percent: number; at: number } | undefined;
@@ -53,7 +51,7 @@ export class Attempt implements Upload {
     readonly record: FileRecord,
     readonly controller: AbortController,
     private readonly lane: {
-      gainedPart(attempt: Attempt, acknowledged: number): void;
+      gainedPart(attempt: Attempt): void;
       bodySent(): void;
       saved(): Promise<void>;
       holdsBack(record: FileRecord): boolean;
@@ -65,6 +63,7 @@ export class Attempt implements Upload {
     this.verify = record.claim ? 'checksum' : context.settings.completion.verify;
     this.counters = context.counters.at(egress.settings.type);
     this.saved = leg?.checkpoint;
+    this.headway = new Headway(leg);
     this.bytesDone = this.saved?.acknowledged ?? 0;
     const { rate, allowanceLeft } = context.throttle;
     const cramped = rate < THIN_LINK_RATE || allowanceLeft < this.bytesLeft;
@@ -94,17 +93,7 @@ export class Attempt implements Upload {
 
   /** Its time was enough to bring the file nearer to its end. */
   get fruitful(): boolean {
-    return this.advanced && !this.overtime;
-  }
-
-  /** It gained without having had to start over. */
-  get advanced(): boolean {
-    return this.reached > 0 && !this.startedOver;
-  }
-
-  /** What it sent only to throw it away, as when that fills the destination, or sent a second time. */
-  get wastedBytes(): number {
-    return this.startedOver ? this.reached : 0;
+    return this.headway.advanced && !this.overtime;
   }
 
   /** The record as it stands, if this attempt still serves it. */
@@ -149,7 +138,7 @@ export class Attempt implements Upload {
    */
   pause(): void {
     const pausedInVain = (this.record.legs[this.egress.key]?.pauses ?? 0) > 0;
-    if (this.indivisible || this.bytesLeft === 0 || (pausedInVain && !this.advanced)) this.overtime = true;
+    if (this.indivisible || this.bytesLeft === 0 || (pausedInVain && !this.headway.advanced)) this.overtime = true;
     else this.controller.abort(new Paused());
   }
 
@@ -186,10 +175,8 @@ export class Attempt implements Upload {
 
   async save(state: unknown, acknowledged: number): Promise<void> {
     const before = this.saved?.acknowledged ?? 0;
-    if (acknowledged > before) {
-      this.reached = acknowledged;
-      this.lane.gainedPart(this, acknowledged);
-    } else if (acknowledged === 0 && before > 0) this.startedOver = true;
+    this.headway.moved(before, acknowledged);
+    if (acknowledged > before) this.lane.gainedPart(this);
     this.store({ name: this.name, acknowledged, state });
     if (this.overtime && this.lane.holdsBack(this.record)) this.pause();
     // A store that cannot be written is no fault of this file.

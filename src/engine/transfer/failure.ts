@@ -19,8 +19,8 @@ export function charge(
   const attempts = attempt.number;
   const lastError = `${label}: ${fault.message}`;
   const now = ledger.sendingTime();
-  const { advanced } = attempt;
-  const since = (advanced ? undefined : record.legs[key]?.failure?.since) ?? now;
+  const { gained, wasted, restarts } = attempt.headway;
+  const since = (gained ? undefined : record.legs[key]?.failure?.since) ?? now;
   const budgetLeft = retry.giveUpAfterMs - (now - since);
 
   if (fault.kind === 'permanent' || attempts >= (retry.maxAttempts ?? Infinity) || budgetLeft <= 0) {
@@ -34,12 +34,13 @@ export function charge(
   }
 
   // The link paces the files that it holds up, and once it is back they should not wait any longer.
-  // A try that wastes bytes is too costly to make at the pace of probes.
-  const heldUp = fault.kind === 'outage' && link.outage !== undefined && attempt.wastedBytes === 0;
-  const setbacks = advanced ? 0 : attempt.failedSetbacks + 1;
-  const wait = heldUp ? 0 : Math.min(budgetLeft, backoff(retry, Math.max(1, setbacks)));
-  const suspect = !probe && !advanced;
-  queue.failed(record, key, { attempts, setbacks, since, dueAt: ledger.dueIn(wait), lastError, suspect });
+  const heldUp = fault.kind === 'outage' && link.outage !== undefined;
+  const setbacks = gained ? 0 : attempt.failedSetbacks + 1;
+  // A try that wastes its parts is too costly to make at the pace of probes.
+  const failures = heldUp ? restarts : Math.max(1, setbacks);
+  const wait = heldUp && !wasted ? 0 : Math.min(budgetLeft, backoff(retry, failures));
+  const suspect = !probe && !gained;
+  queue.failed(record, key, { attempts, setbacks, restarts, since, dueAt: ledger.dueIn(wait), lastError, suspect });
   announceRetry(context, label, attempt, fault, Math.max(wait, link.probeIn()));
 }
 

@@ -217,12 +217,9 @@ export class Lane implements Claimant {
     this.backlog.rewind(this.context.settings.order, this.releasedUpTo ?? 0);
   }
 
-  /**
-   * Parts went as well in a try that was wasted, so until well past its length they do not end the outage. They do show
-   * that another file is worth a try.
-   */
-  gainedPart(attempt: Attempt, acknowledged: number): void {
-    if (acknowledged >= 2 * (this.link.outage?.wastedBytes ?? 0)) return this.gained();
+  /** Repeated parts do not end an outage, but they show that another file is worth a try. */
+  gainedPart(attempt: Attempt): void {
+    if (!attempt.headway.repeating) return this.gained();
     if (this.probe !== attempt) return;
     this.probe = undefined;
     this.slots.fill();
@@ -273,17 +270,16 @@ export class Lane implements Claimant {
     if (fault.kind === 'outage') {
       // It was under way when the destination went down, so it keeps its place and its budget.
       if (link.outage && !probe) return announceRetry(context, egress.settings.label, attempt, fault, link.probeIn());
-      const suspect = !probe && !attempt.advanced && record.legs[egress.key]?.failure?.suspect;
-      if ((alone || attempt.wastedBytes > 0) && !suspect) this.wentDown(fault, attempt);
+      const suspect = !probe && !attempt.headway.gained && record.legs[egress.key]?.failure?.suspect;
+      if (attempt.headway.wasted || (alone && !suspect)) this.wentDown(fault);
     }
     charge(context, egress, record, { attempt, fault, link, probe });
   }
 
-  private wentDown({ message }: Fault, { wastedBytes }: Attempt): void {
+  private wentDown({ message }: Fault): void {
     const { context, link } = this;
     const { announced } = link;
-    const sendingTime = context.queue.records.ledger.sendingTime();
-    link.failed({ lastError: message, wastedBytes }, this.running, sendingTime, context.settings.retry);
+    link.failed(message, this.running, context.queue.records.ledger.sendingTime(), context.settings.retry);
     if (announced || !link.announced) return;
     const destination = this.egress.settings.label;
     context.emit({ type: 'destination-unreachable', context: { destination }, active: true, message });

@@ -4,19 +4,14 @@ import { backoff } from '../backoff.ts';
 /** However long an outage, its end is noticed this soon. */
 const LONGEST_PROBE_WAIT_MS = 60_000;
 
-interface Cause {
-  lastError: string;
-  /** How much of a file the destination took in vain. */
-  wastedBytes: number;
-}
-
-interface Outage extends Cause {
+interface Outage {
   /** Epoch ms. */
   readonly startedAt: number;
   /** In the instance's sending time. */
   readonly since: number;
   failingMs: number;
   failures: number;
+  lastError: string;
   /** On the monotonic clock. */
   probeAt: number;
 }
@@ -49,17 +44,17 @@ export class Link {
     this.outage = undefined;
   }
 
-  failed(cause: Cause, running: number, sendingTime: number, retry: RetrySettings): void {
+  failed(lastError: string, running: number, sendingTime: number, retry: RetrySettings): void {
     const outage = (this.outage ??= {
       startedAt: Date.now(),
       since: sendingTime,
       failingMs: 0,
       failures: 0,
+      lastError,
       probeAt: 0,
-      ...cause,
     });
     outage.failures++;
-    Object.assign(outage, cause);
+    outage.lastError = lastError;
     outage.failingMs = sendingTime - outage.since;
     const budgetLeft = retry.giveUpAfterMs - outage.failingMs;
     const wait = backoff(retry, outage.failures, LONGEST_PROBE_WAIT_MS);
