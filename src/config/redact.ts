@@ -3,8 +3,13 @@ import { isMembers } from './members.ts';
 const HIDDEN = '***';
 
 /** Matched against a key's letters in lower case. It is loose, so that a near miss in spelling hides its value too. */
-const SECRET_KEY =
-  /pas+w|pas+phrase|pass$|pwd|^(user)?pin$|token|secret|cred|authorization|connectionstring|^sas|sas$|jwt|seed|(account|access|api|private|shared|client|^n|^)key/;
+const SECRET_KEY = new RegExp(
+  [
+    'pas+w|pas+phrase|pass$|pwd|^(user)?pin$',
+    'token|secret|cred|authorization|connectionstring|^sas|sas$|jwt|seed',
+    '(account|access|api|private|shared|client|^n|^)key',
+  ].join('|'),
+);
 /** Such a key says where a secret is kept. */
 const LOCATION_KEY = /(path|file|dir|provider)$/;
 /** The keys of these are names that the user chose. */

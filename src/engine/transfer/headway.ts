@@ -19,8 +19,13 @@ export class Headway {
   }
 
   moved(from: number, to: number): void {
-    if (to > from) this.holdsGain = this.sentParts = true;
-    else if (from > 0 && to === 0) [this.holdsGain, this.startedOver] = [false, true];
+    if (to > from) {
+      this.holdsGain = true;
+      this.sentParts = true;
+    } else if (from > 0 && to === 0) {
+      this.holdsGain = false;
+      this.startedOver = true;
+    }
   }
 
   /** It gained without having had to start over. */
