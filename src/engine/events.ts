@@ -26,6 +26,7 @@ export interface EventContexts {
   'file-archived': { path: string; archivePath?: string };
   'file-deleted': { path: string };
   'file-vanished': { path: string };
+  'file-superseded': { path: string; size: number };
   'file-cleanup-failed': { path: string; action: 'archive' | 'delete'; attempts: number };
   'file-quarantined': { path: string; attempts: number; quarantinePath: string };
   'permission-denied': { path: string; role: DirectoryRole };
@@ -75,6 +76,7 @@ export const SEVERITY: Readonly<Record<EventType, Severity>> = {
   'file-archived': 'info',
   'file-deleted': 'info',
   'file-vanished': 'warning',
+  'file-superseded': 'warning',
   'file-cleanup-failed': 'critical',
   'file-quarantined': 'critical',
   'permission-denied': 'critical',

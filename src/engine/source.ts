@@ -99,6 +99,11 @@ export interface ScanReport {
   readonly errors: readonly { readonly path: string; readonly error: unknown }[];
 }
 
+/** The path by which users and destinations know a file. */
+export function publicPath(path: string): string {
+  return path;
+}
+
 export const ASIDE_SUFFIX = '.fr-aside';
 
 /** The engine renames a file to such a name to check it one last time, and a crash can leave it there. */

@@ -63,6 +63,16 @@ export interface LimitsStatus {
   readonly globalAllowance?: AllowanceStatus;
 }
 
+/** Files that are skipped, held back or lost for one reason. */
+export interface Notice {
+  readonly reason: string;
+  readonly count: number;
+  /** The path of one of them. */
+  readonly example: string;
+  /** What is wrong, and what to do. */
+  readonly message: string;
+}
+
 export interface InstanceStatus {
   readonly instance: string;
   readonly active: boolean;
@@ -85,6 +95,7 @@ export interface InstanceStatus {
   readonly records?: RecordsStatus;
   /** What the last scan saw and did not queue. */
   readonly lastScan?: Pick<ScanReport, 'notReady' | 'skipped' | 'examples'>;
+  readonly notices?: readonly Notice[];
 }
 
 /** A configured instance that is not running, and why. */
