@@ -33,6 +33,7 @@ describe('defaults', () => {
         path: '/in',
         recursive: false,
         include: [],
+        claim: false,
         exclude: [],
         tempNames: ['*.tmp', '*.part', '*.partial', '*.filepart', '*.crdownload', '*.swp', '.*'],
         rescanSecs: 30,
@@ -45,6 +46,7 @@ describe('defaults', () => {
         onCollision: 'suffix',
         verify: 'checksum',
         pruneEmptyDirs: false,
+        writerGrace: 86_400_000,
       },
       retry: { baseDelayMs: 1000, maxDelayMs: 900_000, giveUpAfterMs: 604_800_000, stallTimeoutMs: 60_000 },
     });
