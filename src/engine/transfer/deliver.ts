@@ -4,6 +4,7 @@ import { Fault, type Destination, type Receipt } from '../destination.ts';
 import { tagName } from '../disk/names.ts';
 import type { OpenFile } from '../disk/open-file.ts';
 import type { Delivery } from '../queue/record.ts';
+import { publicPath } from '../source.ts';
 import type { Attempt } from './attempt.ts';
 
 const NAMES_BESIDE = 9;
@@ -28,7 +29,7 @@ export async function deliver(
 ): Promise<Receipt> {
   const { file } = attempt;
   const grew = earlier && (await hasGrown(attempt, destination, earlier));
-  const name = grew ? earlier.name : expandPrefix(settings.prefix, file.mtimeMs) + attempt.record.path;
+  const name = grew ? earlier.name : expandPrefix(settings.prefix, file.mtimeMs) + publicPath(attempt.record.path);
 
   const resumedName = attempt.saved?.name ?? name;
   const resumedBeside = resumedName === name ? -1 : (await namesBeside(name, file)).indexOf(resumedName);
