@@ -11,6 +11,8 @@ import { resolvePrefix } from './template.ts';
 export type IngressSettings = Written.DirectoryIngress & { records?: RecordsSettings };
 export type EgressSettings = Written.Egress & {
   label: string;
+  /** What people call the egress: its key in the `egress` object, or its label if `egress` is a list. */
+  name: string;
   /** The permissions that the ingress asks for its files. */
   fileMode?: number;
 };
@@ -99,9 +101,11 @@ function resolveEgresses(written: Written.Instance['egress'], { id, path, tokens
     if (egresses.some((other) => isDeepStrictEqual(other, egress))) throw fault(at, 'repeats another egress');
     egresses.push(egress);
   }
-  return egresses.map((egress) => {
+  return egresses.map((egress, index) => {
     const alike = egresses.filter((other) => other.type === egress.type);
-    return { ...egress, label: alike.length > 1 ? `${egress.type}#${alike.indexOf(egress) + 1}` : egress.type };
+    const label = alike.length > 1 ? `${egress.type}#${alike.indexOf(egress) + 1}` : egress.type;
+    const key = entries[index]?.[0];
+    return { ...egress, label, name: typeof key === 'string' ? key : label };
   });
 }
 

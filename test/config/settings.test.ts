@@ -39,7 +39,7 @@ describe('defaults', () => {
         rescanSecs: 30,
         readiness: { strategy: 'stability', quietSecs: 5 },
       },
-      egress: [{ ...local, label: 'local', prefix: '', fsync: true, onExisting: 'keepBoth' }],
+      egress: [{ ...local, label: 'local', name: 'local', prefix: '', fsync: true, onExisting: 'keepBoth' }],
       completion: {
         onSuccess: 'keep',
         onExhausted: 'retainInPlace',
