@@ -187,7 +187,7 @@ function uploadOf(bytes: Buffer, given: Pick<Upload, 'name' | 'overwrite' | 'sig
   };
   return {
     ...given,
-    content: { path: '', size: bytes.length, mtimeMs: Date.now(), digest },
+    content: { path: '', size: bytes.length, mtimeMs: Date.now(), mode: 0o666, digest },
     verify: 'size',
     checkpoint: undefined,
     setbacks: 0,

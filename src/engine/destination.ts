@@ -18,8 +18,22 @@ export interface Content {
   readonly path: string;
   readonly size: number;
   readonly mtimeMs: number;
+  /** The source's permission bits. A copy gets `modeOfCopy` of them. */
+  readonly mode: number;
+  /** The source's group on this device, if the source is a file. */
+  readonly gid?: number;
   /** CRC32C is big-endian, and costs no read for ranges that were read or sent before. */
   digest(algorithm: Algorithm, range?: Range): Promise<Buffer>;
+}
+
+/**
+ * The widest mode that opens a copy to nobody whom its source shuts out. The copy's owner is the account that made it.
+ * Unless the copy is known to have the source's group, any user may have moved between "group" and "others", so both
+ * get only what the source gives to both. The umask may narrow the result further.
+ */
+export function modeOfCopy(sourceMode: number, sameGroup = false): number {
+  const common = (sourceMode >> 3) & sourceMode & 0o6;
+  return 0o600 | (sameGroup ? sourceMode & 0o066 : (common << 3) | common);
 }
 
 /** One attempt to put one file under one name. Whatever its methods throw must reach the engine unchanged. */

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { closeSync, constants, fstatSync, readlinkSync, realpathSync } from 'node:fs';
+import { closeSync, constants, fstatSync, readlinkSync, realpathSync, type Stats } from 'node:fs';
 import { crc32c } from '@node-rs/crc32';
 import { codeOf, messageOf } from '../../common/errors.ts';
 import { combineCrc32c } from '../crc32c.ts';
@@ -21,6 +21,8 @@ export class FileChanged extends Fault {
 export class OpenFile implements Content {
   readonly size: number;
   readonly mtimeMs: number;
+  readonly mode: number;
+  readonly gid: number;
   /** Called after each read. It may throw, to end a long checksum pass. */
   onRead: (() => void) | undefined;
   /** A small file is read once and kept. */
@@ -37,9 +39,12 @@ export class OpenFile implements Content {
     private readonly descriptor: number,
     readonly version: Version,
     private readonly pinnedCrc: number | undefined,
+    { mode, gid }: Stats,
   ) {
     this.size = version.size;
     this.mtimeMs = version.mtimeMs;
+    this.mode = mode & 0o777;
+    this.gid = gid;
   }
 
   /**
@@ -57,7 +62,7 @@ export class OpenFile implements Content {
     try {
       const stats = fstatSync(descriptor);
       if (!stats.isFile() || (expected && !holds(stats, expected, pinnedCrc))) throw new FileChanged();
-      file = new OpenFile(path, descriptor, expected ?? versionOf(stats), pinnedCrc);
+      file = new OpenFile(path, descriptor, expected ?? versionOf(stats), pinnedCrc, stats);
       if (file.size <= HELD_BYTES) {
         file.whole = borrowBuffer(file.size);
         await file.fill(file.whole, 0, file.size, local);
@@ -136,11 +141,13 @@ export class OpenFile implements Content {
 
   /** The first `size` bytes, as if they were the whole file. */
   head(size: number): Content {
-    const { path, mtimeMs } = this;
+    const { path, mtimeMs, mode, gid } = this;
     return {
       path,
       size,
       mtimeMs,
+      mode,
+      gid,
       digest: (algorithm, range) => this.digest(algorithm, range ?? { start: 0, end: size }),
     };
   }
