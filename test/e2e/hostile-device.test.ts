@@ -7,6 +7,7 @@ import { describeWith } from '../support/debian-suite.ts';
 import { startDevice, tryOnDevice, type Device } from '../support/device.ts';
 import { run, waitFor } from '../support/processes.ts';
 import { PRODUCT } from '../support/product.ts';
+import { SEPARATE_USERS } from '../support/users.ts';
 
 const filesOf = (count: number, name = 'file', size = 1) =>
   Object.fromEntries(Array.from({ length: count }, (_, n) => [`d${n % 3}/${name}-${n}`, `${n}\n`.repeat(size)]));
@@ -126,16 +127,16 @@ await describeWith('a hostile device', 'a mount namespace', tryOnDevice('mount -
     const device = await startDevice(test);
     const closed = { secret: 'a', 'shut/file': 'b', 'blind/file': 'c' };
     device.drop({ ...FILES, ...closed });
-    const modes = { secret: 0, shut: 0, blind: 0o400 };
+    const modes = { secret: 0, shut: 0, blind: 0o440 };
     for (const [path, mode] of Object.entries(modes)) chmodSync(device.at(`in/${path}`), mode);
     // With no capabilities, root is bound by a file's mode like anyone.
-    device.start({ a: device.instance() }, 'setpriv --bounding-set=-all --inh-caps=-all');
+    device.start({ a: device.instance() }, SEPARATE_USERS ? '' : 'setpriv --bounding-set=-all --inh-caps=-all');
     await holds(device, 'out', FILES);
     await device.until('it had tried every file', async () => (await device.status()).failed.count === 1);
     const { failed, lastScan } = await device.status();
     expect(failed.items).toMatchObject([{ path: 'secret', lastError: expect.stringContaining('EACCES') }]);
     expect(lastScan?.examples.map(({ path }) => path).sort()).toEqual(['blind/file', 'shut']);
-    for (const path of Object.keys(modes)) chmodSync(device.at(`in/${path}`), 0o700);
+    for (const path of Object.keys(modes)) chmodSync(device.at(`in/${path}`), 0o770);
     await moved(device, { ...FILES, ...closed });
   });
 

@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { TestContext } from 'vitest';
@@ -7,6 +7,7 @@ import type { InstanceStatus } from '../../src/engine/status.ts';
 import { run, start, waitFor, type Started } from './processes.ts';
 import { PRODUCT, runArguments } from './product.ts';
 import { readTree, writeTree } from './scratch.ts';
+import { AS_PRODUCER, share } from './users.ts';
 
 const IS_ROOT = process.getuid?.() === 0;
 
@@ -19,15 +20,19 @@ export const tryOnDevice = (script: string, ownUsers = !IS_ROOT) =>
  * kernel's limits for each user, reach nothing else. It takes the test's context, so that tests can run at once.
  */
 export async function startDevice({ onTestFinished }: TestContext, { ownUsers = !IS_ROOT } = {}) {
-  const root = realpathSync(mkdtempSync(join(tmpdir(), 'fr-')));
+  const root = share(realpathSync(mkdtempSync(join(tmpdir(), 'fr-'))));
   mkdirSync(join(root, 'in'));
-  const holder = start('unshare', [ownUsers ? '-rm' : '-m', 'sh', '-c', 'echo ready; exec sleep 600']);
+  const namespaces = ownUsers ? (IS_ROOT ? '-Um' : '-rm') : '-m';
+  const holder = start('unshare', [namespaces, 'sh', '-c', 'echo ready; exec sleep 600']);
   const programs = [holder];
   onTestFinished(async () => {
     await Promise.all(programs.map((program) => program.stop('SIGKILL')));
     rmSync(root, { recursive: true, force: true, maxRetries: 3 });
   });
   await waitFor(holder, 'the namespace was made', () => holder.stdout() !== '');
+  // Root can bring every user into the namespace, where others can bring only themselves.
+  if (ownUsers && IS_ROOT)
+    for (const map of ['uid_map', 'gid_map']) writeFileSync(`/proc/${holder.pid}/${map}`, '0 0 65536');
   const enter = ['-t', String(holder.pid), '-m', ...(ownUsers ? ['-U', '--preserve-credentials'] : [])];
   const inside = (script: string, args: string[]) => [...enter, 'sh', '-ec', `cd "$0"; ${script}`, root, ...args];
   let product: Started;
@@ -37,19 +42,26 @@ export async function startDevice({ onTestFinished }: TestContext, { ownUsers = 
     path: (path: string) => join(root, path),
     /** The same place as this process reaches it, mounts and all. */
     at: (path: string) => join(`/proc/${holder.pid}/root`, root, path),
+    /** This and `background` run a script as the device's root. */
     sh: (script: string) => run('nsenter', inside(script, [])),
     background(script: string, args: string[] = []) {
       programs.push(start('nsenter', inside(script, args)));
       return programs.at(-1)!;
     },
-    mountDisk: (path: string, size = '8m') => device.sh(`mkdir -p ${path}; mount -t tmpfs -o size=${size} x ${path}`),
+    /** Starts a script as the producer's user. It finds Node as `node`. */
+    producer: (script: string, args: string[] = []): Started =>
+      device.background('exec "$@"', [AS_PRODUCER, 'sh', '-ec', script, 'producer', ...args]),
+    async mountDisk(path: string, size = '8m') {
+      await device.sh(`mkdir -p ${path}; mount -t tmpfs -o size=${size} x ${path}`);
+      share(device.at(path));
+    },
     /** Takes all the room that is left, in a hidden file. Returns the function that gives it back. */
     async fill(disk: string) {
       await device.sh(`! cat /dev/zero > ${disk}/.filler`);
       return () => rmSync(device.at(`${disk}/.filler`));
     },
     read: (directory: string) => readTree(device.at(directory)),
-    /** Each file appears whole. */
+    /** Each file appears whole, and is the producer's. */
     drop(files: Record<string, string>, into = 'in') {
       for (const [path, content] of Object.entries(files)) {
         const directory = device.at(join(into, dirname(path)));

@@ -1,9 +1,12 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { start } from './processes.ts';
+import { INSTALLATION } from './users.ts';
 
-/** The built command, as `npm run build` leaves it. */
-export const PRODUCT = join(import.meta.dirname, '../../dist/file-replicator.js');
+/** The built command, as `npm run build` leaves it. Where the users are separate, it runs as the component's. */
+export const PRODUCT = INSTALLATION
+  ? join(INSTALLATION, 'file-replicator')
+  : join(import.meta.dirname, '../../dist/file-replicator.js');
 
 /** Writes `config` into `directory` and returns the arguments that run it, with the state kept beside it. */
 export function runArguments(directory: string, config: object) {

@@ -2,19 +2,22 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync
 import { tmpdir } from 'node:os';
 import { dirname, join, relative } from 'node:path';
 import { onTestFinished } from 'vitest';
+import { giveToProducer, share } from './users.ts';
 
 /** A new directory that is removed when the current test ends. */
 export function scratch() {
-  const directory = realpathSync(mkdtempSync(join(tmpdir(), 'fr-')));
+  const directory = share(realpathSync(mkdtempSync(join(tmpdir(), 'fr-'))));
   onTestFinished(() => rmSync(directory, { recursive: true, force: true, maxRetries: 3 }));
   return directory;
 }
 
+/** The files are the producer's, and nobody else may write to them. */
 export function writeTree(root: string, files: Record<string, string | Buffer>) {
   mkdirSync(root, { recursive: true });
   for (const [path, content] of Object.entries(files)) {
     mkdirSync(dirname(join(root, path)), { recursive: true });
-    writeFileSync(join(root, path), content);
+    writeFileSync(join(root, path), content, { mode: 0o644 });
+    giveToProducer(join(root, path));
   }
 }
 
