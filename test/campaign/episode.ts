@@ -14,7 +14,7 @@ import { startWorld, type Variant, type World } from './world.ts';
 
 const STEPS_PER_KILL = 4;
 const CATCH_UP_MS = 10_000;
-const MOMENTS = ['any', 'set aside', 'part file', 'object stored'];
+const MOMENTS = ['any', 'claimed', 'set aside', 'part file', 'object stored'];
 const LARGE_BYTES = 6 * 2 ** 20;
 
 /** One device, from its first start until it has drained. */
@@ -42,10 +42,11 @@ export class Episode {
     private readonly world: World,
   ) {
     const { oracle } = this;
+    const { producerFs, ingress, staging } = world;
     this.dice = new Dice(`faults ${seed}`);
     this.copies = new Directory('the directory', oracle, world.copies);
     this.archive = new Directory('the archive', oracle, world.archive);
-    this.producers = new Producers(world.ingress, world.staging, variant.strategy, oracle, new Dice(`files ${seed}`));
+    this.producers = new Producers(producerFs, ingress, staging, variant.strategy, oracle, new Dice(`files ${seed}`));
     this.observe(new Dice(`races ${seed}`));
   }
 
@@ -88,16 +89,15 @@ export class Episode {
       watchTree(world.ingress, (path) => {
         const [, folder, name] = /^(.*)\.(file\d+\.dat)\./.exec(path) ?? [];
         if (!name) return;
-        producers.resume(folder + name);
+        if (dice.oneIn(2)) producers.resume(folder + name);
         if (this.producing && dice.oneIn(30)) producers.meddle(folder + name);
-        moments.emit('set aside');
+        moments.emit(path.endsWith('.fr-claimed') ? 'claimed' : 'set aside');
       }),
     ];
     onTestFinished(async () => {
       this.producing = false;
       await this.product.stop('SIGKILL');
       unwatch.forEach((stop) => stop());
-      producers.resumeAll();
     });
   }
 
@@ -108,6 +108,7 @@ export class Episode {
     this.producers.write(100);
     this.product = this.world.launch();
     await waitFor(this.product, 'its first request', () => requests.length > 0);
+    this.producers.setWatched(true);
   }
 
   /** Every fault has its turn before any has another. */
@@ -115,6 +116,8 @@ export class Episode {
     if (this.faultsToCome.length === 0) this.faultsToCome = this.dice.shuffle(Object.keys(FAULTS));
     const name = this.faultsToCome.pop()!;
     this.log += `Fault: ${name}\n`;
+    // The instance is made anew, and so is its watch.
+    if (name === 'configuration change') this.producers.setWatched(false);
     return FAULTS[name](this.world, this.dice);
   }
 
@@ -135,6 +138,7 @@ export class Episode {
   }
 
   private async kill() {
+    this.producers.setWatched(false);
     const { signal } = await this.product.stop('SIGKILL');
     this.log += `${this.product.output()}Killed\n`;
     if (signal !== 'SIGKILL') this.oracle.violations.push('The product ended by itself');
@@ -154,6 +158,8 @@ export class Episode {
     const { world, oracle } = this;
     this.producing = false;
     this.producers.resumeAll();
+    // Every writer has finished, so the files whose close the product missed need not wait for a day.
+    world.configure({ completion: { writerGrace: '1s' } });
     await this.launch();
     const progress = { left: Infinity, at: 0 };
     for (let left; (left = this.leftovers().length) > 0 && this.product.isRunning(); await delay(200)) {

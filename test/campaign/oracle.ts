@@ -10,6 +10,8 @@ export class Life {
   readonly finished: number[] = [];
   /** Its producer took it away or wrote over it. What was not sent by then is not the product's to keep. */
   destroyed = false;
+  /** It was open when the product could not tell. */
+  mayBeSentEarly = false;
 
   constructor(
     readonly label: string,
@@ -91,11 +93,15 @@ export class Place {
 
   published(name: string, bytes: Buffer) {
     const { length } = bytes;
+    // A name that is taken gets tags before its extension.
+    const path = name.replace(/\.[^/]*\./, '.');
+    if (length === 0 && [...this.oracle.lives.values()].some((life) => life.path === path && life.mayBeSentEarly))
+      return;
     const life = this.oracle.identify(bytes);
     if (!life?.startsWith(bytes)) return this.violate('Corrupt', name, `has ${length} bytes that nobody wrote`);
-    if (!life.finished.includes(length)) this.violate('Partial', name, `has ${length} bytes of ${life}`);
-    // A name that is taken gets tags before its extension.
-    if (name.replace(/\.[^/]*\./, '.') !== life.path) this.violate('Misplaced', name, `holds ${life}`);
+    if (!life.finished.includes(length) && !life.mayBeSentEarly)
+      this.violate('Partial', name, `has ${length} bytes of ${life}`);
+    if (path !== life.path) this.violate('Misplaced', name, `holds ${life}`);
     const earlier = this.names.get(name);
     if (earlier && (earlier.life !== life || earlier.length > length)) {
       this.violate('Overwritten', name, `held ${earlier.length} bytes of ${earlier.life}, now ${length} of ${life}`);

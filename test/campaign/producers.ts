@@ -1,14 +1,18 @@
-import fs from 'node:fs';
+import { constants, existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { listTree } from '../support/scratch.ts';
+import { SEPARATE_USERS } from '../support/users.ts';
 import type { Dice } from './dice.ts';
 import { unless } from './directories.ts';
 import { LABEL_BYTES, type Life, type Oracle } from './oracle.ts';
+import type { ProducerFs } from './producer-process.ts';
 
 export const STRATEGIES = ['stability', 'rename', 'marker', 'glob'] as const;
 export const MARKER = '.done';
 const FOLDERS = ['', '', 'line 1', 'line 2/größe'];
-const { O_APPEND, O_RDWR } = fs.constants;
+const { O_APPEND, O_RDWR } = constants;
+/** Only the producer may write to its files. */
+const mode = 0o644;
 
 /**
  * Programs that write into the ingress, each keeping to the readiness strategy. None acts on a name that it has only
@@ -17,12 +21,16 @@ const { O_APPEND, O_RDWR } = fs.constants;
 export class Producers {
   private readonly paths: string[] = [];
   /** For each path that a producer has open, how it will finish. */
-  private readonly paused = new Map<string, () => void>();
+  private readonly paused = new Map<string, { life: Life; finish: () => void }>();
   /** The strategy lets a file be written under its own name. */
   private readonly inPlace: boolean;
+  /** The strategy has the producer say when it has finished. */
+  private readonly givesWord: boolean;
   private serial = 0;
+  private watched = false;
 
   constructor(
+    private readonly fs: ProducerFs,
     private readonly ingress: string,
     private readonly staging: string,
     private readonly strategy: (typeof STRATEGIES)[number],
@@ -30,7 +38,8 @@ export class Producers {
     private readonly dice: Dice,
   ) {
     this.inPlace = strategy === 'stability' || strategy === 'marker';
-    for (const folder of FOLDERS) fs.mkdirSync(join(ingress, folder), { recursive: true });
+    this.givesWord = strategy === 'rename' || strategy === 'marker';
+    for (const folder of FOLDERS) this.fs.mkdirSync(join(ingress, folder), { recursive: true });
   }
 
   act() {
@@ -51,6 +60,8 @@ export class Producers {
   /** Changes a file that the product may be sending or removing, or uses its name again if it has gone. */
   meddle(path: string) {
     if (this.paused.has(path)) return;
+    // Another user who writes on after giving its word cannot always be seen.
+    if (SEPARATE_USERS && this.givesWord) return this.replace(path);
     this.dice.pick([
       () => this.append(path, false),
       () => this.append(path, true),
@@ -61,9 +72,15 @@ export class Producers {
 
   /** Has the producer that paused with this file open finish it. */
   resume(path = '') {
-    const finish = this.paused.get(path);
+    const writer = this.paused.get(path);
     this.paused.delete(path);
-    finish?.();
+    writer?.finish();
+  }
+
+  /** Says whether the product sees what is written from now on. */
+  setWatched(watched: boolean) {
+    this.watched = watched;
+    if (!watched) for (const { life } of this.paused.values()) this.excuse(life);
   }
 
   resumeAll() {
@@ -73,17 +90,24 @@ export class Producers {
   /** A file that changed in its removal, and whose name was used again, comes back numbered and without a marker. */
   markNumbered() {
     const numbered = listTree(this.ingress).filter((path) => /\.\d+\.dat$/.test(path));
-    for (const path of numbered) if (!fs.existsSync(this.at(path) + MARKER)) this.mark(this.at(path));
+    for (const path of numbered) if (!existsSync(this.at(path) + MARKER)) this.mark(this.at(path));
+  }
+
+  /** A file that another user opened out of the product's sight may be sent unfinished, though never removed so. */
+  private excuse(life: Life) {
+    if (SEPARATE_USERS && !this.givesWord) life.mayBeSentEarly = true;
   }
 
   private create(path: string, size: number, pause: boolean) {
     const written = this.inPlace ? this.at(path) : `${this.at(path)}.${this.strategy === 'glob' ? 'open' : 'tmp'}`;
     this.unmark(path);
-    const descriptor = unless('EEXIST', () => fs.openSync(written, 'wx'));
+    const descriptor = unless('EEXIST', () => this.fs.openSync(written, 'wx', mode));
     if (descriptor === undefined) return;
     const life = this.oracle.begin(path);
-    fs.writeFileSync(descriptor, life.grow(size >> 1));
-    this.finish(life, descriptor, size >> 1, pause, () => this.inPlace || this.moveIn(written, path));
+    // A buffered writer may have flushed nothing by the time that it pauses.
+    const flushed = this.dice.oneIn(3) ? 0 : size >> 1;
+    this.fs.writeFileSync(descriptor, life.grow(flushed));
+    this.finish(life, descriptor, size - flushed, pause, () => this.inPlace || this.moveIn(written, path));
   }
 
   private append(path: string, pause: boolean) {
@@ -97,7 +121,7 @@ export class Producers {
     const opened = this.open(path);
     if (!opened) return this.create(path, this.size(), false);
     opened.life.destroyed = true;
-    fs.ftruncateSync(opened.descriptor);
+    this.fs.ftruncateSync(opened.descriptor);
     this.finish(this.oracle.begin(path), opened.descriptor, opened.life.bytes.length, false);
   }
 
@@ -115,58 +139,59 @@ export class Producers {
     for (let count = this.dice.between(1, 12); count > 0; count--) {
       const path = this.newPath(join(tree, this.dice.pick(FOLDERS)));
       const staged = join(this.staging, path);
-      fs.mkdirSync(dirname(staged), { recursive: true });
+      this.fs.mkdirSync(dirname(staged), { recursive: true });
       this.writeWhole(staged, path);
-      fs.utimesSync(staged, 1e9, 1e9);
+      this.fs.utimesSync(staged, 1e9, 1e9);
       this.mark(staged);
     }
-    fs.renameSync(join(this.staging, tree), this.at(tree));
+    this.fs.renameSync(join(this.staging, tree), this.at(tree));
   }
 
   private open(path: string) {
-    const descriptor = unless('ENOENT', () => fs.openSync(this.at(path), O_RDWR | O_APPEND));
+    const descriptor = unless('ENOENT', () => this.fs.openSync(this.at(path), O_RDWR | O_APPEND));
     if (descriptor === undefined) return undefined;
     this.unmark(path);
-    const label = Buffer.alloc(LABEL_BYTES);
-    fs.readSync(descriptor, label, 0, LABEL_BYTES, 0);
-    return { descriptor, life: this.oracle.identify(label)! };
+    return { descriptor, life: this.oracle.identify(this.fs.readFileSync(descriptor))! };
   }
 
   private finish(life: Life, descriptor: number, bytes: number, pause: boolean, publish?: () => void) {
     const { path } = life;
-    this.paused.set(path, () => {
-      fs.writeFileSync(descriptor, life.grow(bytes));
-      fs.closeSync(descriptor);
+    // A tree that has just been moved in is not watched yet.
+    if (!this.watched || path.startsWith('tree')) this.excuse(life);
+    const finish = () => {
+      this.fs.writeFileSync(descriptor, life.grow(bytes));
+      this.fs.closeSync(descriptor);
       life.finish();
       publish?.();
       this.mark(this.at(path));
-    });
+    };
+    this.paused.set(path, { life, finish });
     if (!pause) this.resume(path);
   }
 
   /** A rename over the name would not tell what it destroyed, so the occupant is moved out first. */
   private moveIn(from: string, path: string) {
     const grave = join(this.staging, 'old');
-    while (!unless('EEXIST', () => (fs.linkSync(from, this.at(path)), true))) {
-      if (!unless('ENOENT', () => (fs.renameSync(this.at(path), grave), true))) continue;
-      this.oracle.identify(fs.readFileSync(grave))!.destroyed = true;
-      fs.unlinkSync(grave);
+    while (!unless('EEXIST', () => (this.fs.linkSync(from, this.at(path)), true))) {
+      if (!unless('ENOENT', () => (this.fs.renameSync(this.at(path), grave), true))) continue;
+      this.oracle.identify(this.fs.readFileSync(grave))!.destroyed = true;
+      this.fs.unlinkSync(grave);
     }
-    fs.unlinkSync(from);
+    this.fs.unlinkSync(from);
   }
 
   private writeWhole(file: string, path: string) {
     const life = this.oracle.begin(path);
-    fs.writeFileSync(file, life.grow(this.size()));
+    this.fs.writeFileSync(file, life.grow(this.size()), { mode });
     life.finish();
   }
 
   private mark(file: string) {
-    if (this.strategy === 'marker') fs.writeFileSync(file + MARKER, '');
+    if (this.strategy === 'marker') this.fs.writeFileSync(file + MARKER, '', { mode });
   }
 
   private unmark(path: string) {
-    if (this.strategy === 'marker') unless('ENOENT', () => fs.unlinkSync(this.at(path) + MARKER));
+    if (this.strategy === 'marker') unless('ENOENT', () => this.fs.unlinkSync(this.at(path) + MARKER));
   }
 
   private size() {

@@ -6,7 +6,9 @@ import { start } from '../support/processes.ts';
 import { PRODUCT } from '../support/product.ts';
 import { startS3 } from '../support/s3/server.ts';
 import { scratch } from '../support/scratch.ts';
+import { share } from '../support/users.ts';
 import { startLink } from './link.ts';
+import { copyScript, startProducerProcess } from './producer-process.ts';
 import type { STRATEGIES } from './producers.ts';
 
 export interface Variant {
@@ -25,6 +27,7 @@ export async function startWorld({ strategy, completion, writeOnly, mode }: Vari
   const root = scratch();
   const [ingress, staging, copies, work] = ['ingress', 'staging', 'copies', 'work'].map((name) => join(root, name));
   const archive = mkdtempSync(join(completion === 'archive on another file system' ? '/dev/shm' : root, 'fr-archive-'));
+  share(archive);
   onTestFinished(() => rmSync(archive, { recursive: true, force: true }));
   for (const directory of [ingress, staging, copies, work]) mkdirSync(directory);
   const clockFile = join(root, 'clock');
@@ -63,8 +66,22 @@ export async function startWorld({ strategy, completion, writeOnly, mode }: Vari
     retry: { baseDelayMs: 10, maxDelayMs: 100, stallTimeout: '2s' },
   });
 
-  const NODE_OPTIONS = `--import ${import.meta.resolve('./clock.mjs')}`;
+  const NODE_OPTIONS = `--import ${copyScript('clock.mjs', root)}`;
   const env = { ...process.env, ...nucleus.env, NODE_OPTIONS, CLOCK_OFFSET_FILE: clockFile };
   const launch = () => start(PRODUCT, ['run'], { cwd: work, env });
-  return { ingress, staging, copies, archive, clockFile, s3, link, nucleus, configure, rotateCredentials, launch };
+  const producerFs = await startProducerProcess();
+  return {
+    producerFs,
+    ingress,
+    staging,
+    copies,
+    archive,
+    clockFile,
+    s3,
+    link,
+    nucleus,
+    configure,
+    rotateCredentials,
+    launch,
+  };
 }

@@ -14,8 +14,9 @@ import { startS3 } from '../support/s3/server.ts';
 import { digestTree, LARGE_FILE, noise, writeSampleTree } from '../support/sample-tree.ts';
 import { listTree, scratch, writeTree } from '../support/scratch.ts';
 import { STORES } from '../support/stores.ts';
+import { AS_COMPONENT, share } from '../support/users.ts';
 
-const out = mkdtempSync(join(tmpdir(), 'fr-component-'));
+const out = share(mkdtempSync(join(tmpdir(), 'fr-component-')));
 let artifact: Artifact;
 
 beforeAll(async () => {
@@ -40,7 +41,8 @@ async function deploy(mode: Mode, merge: (spool: object) => object) {
 
   /** The keys that the tests' environment holds are passed on: the bucket would refuse them. */
   function launch() {
-    const component = start('/bin/sh', ['-c', artifact.script], { cwd: work, env: { ...process.env, ...nucleus.env } });
+    const env = { ...process.env, ...nucleus.env };
+    const component = start(AS_COMPONENT, ['/bin/sh', '-c', artifact.script], { cwd: work, env });
     onTestFinished(async () => void (await component.stop()));
     return component;
   }

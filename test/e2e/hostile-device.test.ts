@@ -7,7 +7,7 @@ import { describeWith } from '../support/debian-suite.ts';
 import { startDevice, tryOnDevice, type Device } from '../support/device.ts';
 import { run, waitFor } from '../support/processes.ts';
 import { PRODUCT } from '../support/product.ts';
-import { SEPARATE_USERS } from '../support/users.ts';
+import { AS_COMPONENT, SEPARATE_USERS } from '../support/users.ts';
 
 const filesOf = (count: number, name = 'file', size = 1) =>
   Object.fromEntries(Array.from({ length: count }, (_, n) => [`d${n % 3}/${name}-${n}`, `${n}\n`.repeat(size)]));
@@ -29,6 +29,9 @@ async function moved(device: Device, files: object) {
   await holds(device, 'in', {});
   expect(device.read('out')).toEqual(files);
 }
+
+const limitDescriptors = (pid: number, count: number) =>
+  run(AS_COMPONENT, ['prlimit', `--pid=${pid}`, `--nofile=${count}:`]);
 
 const archiving = (device: Device) =>
   device.instance({ completion: { onSuccess: 'archive', archiveDir: device.path('archive') } });
@@ -167,7 +170,7 @@ await describeWith('a hostile device', 'a mount namespace', tryOnDevice('mount -
     const device = await startDevice(test);
     const product = device.start({ a: device.instance({ enabled: false }) });
     await device.says('is ready');
-    const limit = (count: number) => run('prlimit', [`--pid=${product.pid}`, `--nofile=${count}:`]);
+    const limit = (count: number) => limitDescriptors(product.pid, count);
     const open = () => readdirSync(`/proc/${product.pid}/fd`).map(Number);
     const idle = open();
     // Each of these is the first to need some code.
@@ -185,7 +188,7 @@ await describeWith('a hostile device', 'a mount namespace', tryOnDevice('mount -
     const device = await startDevice(test);
     const product = device.start({ a: archiving(device) });
     await device.says('is ready');
-    const limit = (count: number) => run('prlimit', [`--pid=${product.pid}`, `--nofile=${count}:`]);
+    const limit = (count: number) => limitDescriptors(product.pid, count);
     await limit(spare && readdirSync(`/proc/${product.pid}/fd`).length + spare);
     const files = filesOf(60);
     device.drop(files);
@@ -217,7 +220,7 @@ await describeWith('inotify', 'a user namespace', tryOnDevice(`echo 1 > ${INOTIF
 
 /** A FUSE mount with no server behind it: every call on it hangs until its descriptor is closed. */
 const deadShare = (path: string) =>
-  `exec 9<>/dev/fuse; mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 x ${path}`;
+  `exec 9<>/dev/fuse; mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0,allow_other x ${path}`;
 
 await describeWith('a share that does not answer', 'FUSE', tryOnDevice(deadShare('/mnt')), () => {
   it.concurrent.for(['in mid-run', 'from the start'])('%s holds up only its own instance', async (when, test) => {

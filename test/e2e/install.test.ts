@@ -5,6 +5,7 @@ import manifest from '../../package.json' with { type: 'json' };
 import { ROOT } from '../support/artifact.ts';
 import { run } from '../support/processes.ts';
 import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
+import { AS_COMPONENT } from '../support/users.ts';
 
 /** Part of the checkout with changes to its manifest. Packing the checkout itself would rebuild dist/ under other tests. */
 function copyOf(folders: string[], changes: object) {
@@ -24,7 +25,8 @@ test('the packed package installs outside the checkout and moves files', { timeo
   const files = { 'a.txt': 'one', 'deep/b.txt': 'two' };
   writeTree(join(home, 'from'), files);
   const env = { ...process.env, XDG_STATE_HOME: home };
-  await run(join(home, 'bin/file-replicator'), ['move', '--quiet-secs=0', 'from', 'to'], { cwd: home, env });
+  const command = [join(home, 'bin/file-replicator'), 'move', '--quiet-secs=0', 'from', 'to'];
+  await run(AS_COMPONENT, command, { cwd: home, env });
 
   expect(readTree(join(home, 'to'))).toEqual(files);
   expect(listTree(join(home, 'from'))).toEqual([]);

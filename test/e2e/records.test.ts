@@ -10,6 +10,7 @@ import { waitFor, type Started } from '../support/processes.ts';
 import { runArguments, startProduct } from '../support/product.ts';
 import { noise } from '../support/rig.ts';
 import { listTree, scratch } from '../support/scratch.ts';
+import { share } from '../support/users.ts';
 
 const FULL_SIZE = Number(process.env.RECORDS_MESSAGES);
 const KILLS = FULL_SIZE ? 30 : 4;
@@ -80,9 +81,9 @@ await describeWithDebian('records through the built product', NATS, (programs) =
     const { nats, out, deadLetters } = await plant(programs);
     const { start, spool } = node(nats, out, { write });
     const collected = scratch();
-    const share = count / KILLS;
+    const portion = count / KILLS;
     for (const [round, chance] of noise(KILLS, 7).entries()) {
-      const [first, last] = [Math.round(round * share), Math.round((round + 1) * share)];
+      const [first, last] = [Math.round(round * portion), Math.round((round + 1) * portion)];
       await nats.fill(last - first, (number) => reading(first + number));
       const before = (await nats.durable())?.delivered.consumer_seq ?? 0;
       const product = start();
@@ -94,6 +95,7 @@ await describeWithDebian('records through the built product', NATS, (programs) =
       if (spooled) continue;
       renameSync(out, join(collected, String(round)));
       mkdirSync(out);
+      share(out);
     }
 
     const last = start('--once');
@@ -139,6 +141,7 @@ await describeWithDebian('records through the built product', NATS, (programs) =
         const collected = scratch();
         renameSync(out, join(collected, 'out'));
         mkdirSync(out);
+        share(out);
         process.kill(first.pid, 'SIGCONT');
         await waitFor(first, 'it stood down', () => /lease|connection/i.test(first.stderr()));
         await expect.poll(() => readdirSync(join(primary.spool, 'ready'))).toEqual([]);

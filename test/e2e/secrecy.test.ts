@@ -10,6 +10,7 @@ import { listen, LOOPBACK, waitFor } from '../support/processes.ts';
 import { startProduct } from '../support/product.ts';
 import { startS3 } from '../support/s3/server.ts';
 import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
+import { giveToComponent } from '../support/users.ts';
 
 const MARKER = 'Zq7MARKER7qZ';
 /** Written apart from the product's own pattern, so that a gap in that one shows here. */
@@ -24,7 +25,7 @@ function markersFor(shape: Shape) {
 const EGRESS_TYPES = variantsOf(schema.definitions!.egress, 'type');
 
 test('a marker in every secret-bearing field shows in no log, message, reply, sidecar or metric', async () => {
-  const [root, state] = [scratch(), scratch()];
+  const [root, state] = [scratch(), giveToComponent(scratch())];
   const keys = { accessKeyId: 'stored', secretAccessKey: MARKER, sessionToken: MARKER };
   const role = { ...keys, accessKeyId: 'role' };
   const s3 = await startS3({ accounts: [keys, role] });

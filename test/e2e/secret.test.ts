@@ -1,15 +1,16 @@
-import { chownSync, readdirSync, statSync, writeFileSync } from 'node:fs';
+import { readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { Vault } from '../../src/platform/vault/vault.ts';
 import { settingsOf } from '../support/greengrass.ts';
 import { run, waitFor } from '../support/processes.ts';
-import { PRODUCT, runArguments, startProduct } from '../support/product.ts';
+import { BUILT, PRODUCT, runArguments, startProduct } from '../support/product.ts';
 import { startS3 } from '../support/s3/server.ts';
 import { listTree, scratch, writeTree } from '../support/scratch.ts';
+import { giveToComponent } from '../support/users.ts';
 
-function secret(state: string, args: string[], input: string | Buffer = '') {
-  const running = run(PRODUCT, ['secret', ...args, '--state', state, '-t', 'gw-01']);
+function secret(state: string, args: string[], input: string | Buffer = '', command = PRODUCT) {
+  const running = run(command, ['secret', ...args, '--state', state, '-t', 'gw-01']);
   running.child.stdin!.end(input);
   return running;
 }
@@ -66,9 +67,8 @@ test('the thing name and the vault are those of the last run, and Kubernetes has
 });
 
 test('commands that run at once all store their value, and the files belong to the owner of the state', async () => {
-  const state = scratch();
-  if (process.getuid!() === 0) chownSync(state, 4242, 4242);
-  await Promise.all([...'abc'].map((name) => secret(state, ['set', name], `\uFEFF ${name}\r\nline\r\n`)));
+  const state = giveToComponent(scratch());
+  await Promise.all([...'abc'].map((name) => secret(state, ['set', name], `\uFEFF ${name}\r\nline\r\n`, BUILT)));
   for (const name of 'abc') expect(await new Vault(settingsOf(), state).get(name)).toBe(` ${name}\nline`);
   const owners = readdirSync(state).map((name) => [name, statSync(join(state, name)).uid]);
   expect(owners).toEqual(['vault', 'vault.key'].map((name) => [name, statSync(state).uid]));

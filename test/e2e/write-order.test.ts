@@ -7,6 +7,7 @@ import { run } from '../support/processes.ts';
 import { PRODUCT, runArguments } from '../support/product.ts';
 import { noise } from '../support/sample-tree.ts';
 import { listTree, scratch, writeTree } from '../support/scratch.ts';
+import { share } from '../support/users.ts';
 
 const FILES = {
   'top.dat': 'top',
@@ -158,7 +159,7 @@ await describeWithDebian('the order of writes and flushes', ['strace'], (program
   });
 
   test('a source goes only after its copy in an archive on another file system is flushed', async () => {
-    const archiveDir = mkdtempSync('/dev/shm/fr-');
+    const archiveDir = share(mkdtempSync('/dev/shm/fr-'));
     onTestFinished(() => rmSync(archiveDir, { recursive: true }));
     const { trace, removals } = await traceRun(scratch(), { archiveDir });
     for (const { path, removal } of removals) {

@@ -1,5 +1,5 @@
 import { createCipheriv, createHash } from 'node:crypto';
-import { cpSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { listTree, writeTree } from './scratch.ts';
 
@@ -37,8 +37,9 @@ export function digestTree(root: string) {
 
 /** Writes a real package's files, an empty file, a large one and oddly named ones. Returns their digests. */
 export function writeSampleTree(root: string) {
-  cpSync(join(import.meta.dirname, '../../node_modules/yaml'), join(root, 'yaml'), { recursive: true });
+  const real = join(import.meta.dirname, '../../node_modules/yaml');
   writeTree(root, {
+    ...Object.fromEntries(listTree(real).map((path) => [`yaml/${path}`, readFileSync(join(real, path))])),
     empty: '',
     [LARGE_FILE.path]: noise(LARGE_FILE.size),
     ...Object.fromEntries(ODD_NAMES.map((name) => [`odd/${name}`, `This is ${name}\n`])),

@@ -3,12 +3,15 @@ import { tmpdir, userInfo } from 'node:os';
 import { join } from 'node:path';
 import type { Debian } from './debian.ts';
 import { run } from './processes.ts';
+import { COMPONENT_UID, SEPARATE_USERS } from './users.ts';
 
 const NOBODY = 65_534;
+/** The product reads its key and the authority's certificate from the server's directory. */
+const UID = SEPARATE_USERS ? COMPONENT_UID : NOBODY;
 
 /** A directory and a made-up user for a file server, which then runs without privileges even if the tests have them. */
 export async function serverAccount(programs: Debian) {
-  const { uid, gid } = process.getuid!() === 0 ? { uid: NOBODY, gid: NOBODY } : userInfo();
+  const { uid, gid } = process.getuid!() === 0 ? { uid: UID, gid: NOBODY } : userInfo();
   const directory = realpathSync(mkdtempSync(join(tmpdir(), 'fr-server-')));
   const login = { username: 'gateway', password: 'server-password' };
   const own = (path: string) => (chownSync(path, uid, gid), path);

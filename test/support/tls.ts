@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { LOOPBACK, run } from './processes.ts';
+import { giveToComponent } from './users.ts';
 
 export type Certificates = Awaited<ReturnType<typeof makeCertificates>>;
 
@@ -18,6 +19,8 @@ export async function makeCertificates(directory: string) {
     ...['-CA', caPath, '-CAkey', caKeyPath],
     ...['-addext', `subjectAltName=DNS:localhost,IP:${LOOPBACK}`, '-addext', 'basicConstraints=critical,CA:FALSE'],
   ]);
+
+  giveToComponent(keyPath);
 
   const read = (path: string) => readFile(path, 'utf8');
   return { caPath, certPath, keyPath, ca: await read(caPath), cert: await read(certPath), key: await read(keyPath) };

@@ -1,0 +1,2 @@
+export function send(pipe: number, message: unknown): void;
+export function receive<Message>(pipe: number): Message;
