@@ -6,15 +6,11 @@ import type { Egress } from '../engine/context.ts';
 import type { Destination } from '../engine/destination.ts';
 import type { Volumes } from '../engine/disk/volumes.ts';
 import { destinationKey } from '../engine/queue/destination-key.ts';
-import type { Store } from '../store/store.ts';
-import { Table } from '../store/table.ts';
 
 export interface EgressNeeds {
   readonly volumes: Pick<Volumes, 'requireMounted'>;
   readonly awsCredentials: AwsCredentialSource;
   readonly secrets: SecretReader;
-  /** Absent where nothing will be sent. */
-  readonly store?: Store;
 }
 
 export async function openEgresses(egresses: readonly EgressSettings[], needs: EgressNeeds): Promise<Egress[]> {
@@ -23,7 +19,7 @@ export async function openEgresses(egresses: readonly EgressSettings[], needs: E
     const destination = await openDestination(settings, needs);
     const key = destinationKey(settings.type, destination.address, settings.prefix);
     const twin = opened.find((other) => other.key === key);
-    if (twin) throw new Error(`egress ${settings.label} and ${twin.settings.label} write to the same place`);
+    if (twin) throw new Error(`egress ${settings.name} and ${twin.settings.name} write to the same place`);
     opened.push({ key, settings, destination });
   }
   return opened;
@@ -48,7 +44,6 @@ async function openDestination(settings: EgressSettings, needs: EgressNeeds): Pr
       return (await import('../destinations/s3/destination.ts')).createS3Destination(
         settings,
         s3Credentials(settings, needs),
-        needs.store && new Table(needs.store, 'unguarded'),
       );
   }
 }

@@ -1,5 +1,5 @@
 import { log } from '../common/log.ts';
-import { SEVERITY, type Emit, type EngineEvent } from '../engine/events.ts';
+import { SEVERITY, type Confirmation, type Emit, type EngineEvent } from '../engine/events.ts';
 
 const LINES_PER_MINUTE = 30;
 const ABOUT_AN_INSTANCE = new Set(Object.keys(SEVERITY).filter((type) => /^(window|instance)-/.test(type)));
@@ -25,9 +25,14 @@ export function eventLog(): Emit {
 
 function describe({ type, instance, context, message, active }: EngineEvent): string {
   const subject = 'path' in context ? context.path : undefined;
-  const destination = 'destination' in context ? `(${context.destination})` : undefined;
+  const destination = 'destination' in context ? `(${context.destinationName})` : undefined;
   // Clients know that event by its name, but it also tells of a directory that is missing or not mounted.
   const what = type === 'permission-denied' ? `cannot use ${context.role}` : type;
   const words = [instance && `${instance}:`, what, active === false && 'cleared', subject, destination];
-  return words.filter(Boolean).join(' ') + (message ? `: ${message}` : '');
+  const detail = type === 'replication-completed' ? describeConfirmation(context) : message;
+  return words.filter(Boolean).join(' ') + (detail ? `: ${detail}` : '');
+}
+
+function describeConfirmation({ confirmedBy, checksum }: Confirmation): string {
+  return confirmedBy === 'none' ? 'not confirmed' : `confirmed by ${checksum ?? confirmedBy}`;
 }

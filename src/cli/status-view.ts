@@ -31,7 +31,7 @@ export function drawStatus(devices: readonly Device[], { width, height, live, no
   const columns = (cells: string[]): string[] => cells.filter((_, i) => live || !LIVE_ONLY.includes(HEADINGS[i] ?? ''));
   const files = rows.flatMap(({ name, device, status }) =>
     (device.trouble ? [] : (status?.inProgress ?? [])).map((file) => {
-      const to = (status?.destinations?.length ?? 0) > 1 ? ` to ${file.destination}` : '';
+      const to = (status?.destinations?.length ?? 0) > 1 ? ` to ${nameOf(file)}` : '';
       return { ...file, path: `${rows.length > 1 ? `${name}: ` : ''}${file.path}${to}` };
     }),
   );
@@ -83,17 +83,26 @@ function stateOf(status: InstanceDocument): string {
   if (!status.active) return 'inactive';
   if (status.destinations?.some(({ reachable }) => !reachable)) return 'outage';
   if (status.inProgressCount > 0) return 'sending';
-  return backlogOf(status).count > 0 ? 'waiting' : 'idle';
+  if (backlogOf(status).count > 0) return 'waiting';
+  return status.notices?.length ? 'held' : 'idle';
+}
+
+/** A fleet may hold devices whose version sends no `destinationName`. */
+function nameOf({ destination, destinationName }: { destination: string; destinationName?: string }): string {
+  return destinationName ?? destination;
 }
 
 function notesOn(status: InstanceDocument, now: number): string[] {
-  const { disabledReason, configError, destinations = [], schedule, limits, failed } = status;
+  const { disabledReason, configError, destinations = [], notices = [], schedule, limits, failed } = status;
   const span = (time: string): string => formatDuration(Math.abs(Date.parse(time) - now) / 1000);
   const notes = disabledReason ? [disabledReason] : [];
   if (configError && configError !== disabledReason) notes.push(`the last update was refused: ${configError}`);
-  for (const { destination, reachable, downSince, lastError = '' } of destinations) {
+  for (const { reachable, downSince, lastError = '', ...names } of destinations) {
     if (!reachable)
-      notes.push(`${destination} has been down${downSince ? ` for ${span(downSince)}` : ''}: ${lastError}`);
+      notes.push(`${nameOf(names)} has been down${downSince ? ` for ${span(downSince)}` : ''}: ${lastError}`);
+  }
+  for (const { count, message, example } of notices) {
+    notes.push(`${message} (${formatCount(count)} found${count === 1 ? ':' : ', such as'} ${example})`);
   }
   if (status.records) {
     const { role, lag = 0, spoolBytes, spoolFull, lastError } = status.records;

@@ -78,7 +78,7 @@ export function componentDocument(thing: string, roster: Roster, droppedEvents: 
 }
 
 function cut(document: InstanceDocument, entries: number, length = TEXT_LENGTH): InstanceDocument {
-  const { awaiting, inProgress, failed, destinations, lastScan, disabledReason, disabledPath } = document;
+  const { awaiting, inProgress, failed, destinations, lastScan, notices, disabledReason, disabledPath } = document;
   const first = <T extends object>(list: readonly T[], count = entries): T[] =>
     list.slice(0, count).map((entry) => clipFields(entry, length));
   return {
@@ -88,6 +88,7 @@ function cut(document: InstanceDocument, entries: number, length = TEXT_LENGTH):
     failed: { ...failed, items: first(failed.items) },
     destinations: destinations && first(destinations, Infinity),
     lastScan: lastScan && { ...lastScan, examples: first(lastScan.examples) },
+    notices: notices && first(notices, Infinity),
     records: document.records && clipFields(document.records, length),
     disabledReason: disabledReason && clip(disabledReason, length),
     configError: document.configError && clip(document.configError, length),

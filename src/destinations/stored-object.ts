@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { expandPrefix } from '../config/template.ts';
 import type { Algorithm, Receipt, Upload, Write } from '../engine/destination.ts';
+import { cannotProtect, type ConditionCheck } from './condition-check.ts';
 import { readBackDigest } from './read-back.ts';
 
 /** What an object store says is under a name. The digest is in base64. */
@@ -21,6 +22,12 @@ export async function compareStored(
   }
   const md5 = await upload.content.digest('md5');
   return found.md5 === md5.toString('base64') ? receiptOf(location, 'md5', md5) : 'different';
+}
+
+/** Whether a look-up found the name in use. Where it was denied, the store must pass `check`, if there is one. */
+export async function isTaken(upload: Upload, found: Found, check: ConditionCheck | undefined): Promise<boolean> {
+  if (found === 'denied' && check && !(await check.passes(upload))) throw cannotProtect('outage', 'reading');
+  return typeof found === 'object';
 }
 
 export function receiptOf(location: string, algorithm: Algorithm, digest: Buffer): Receipt {

@@ -1,11 +1,31 @@
+import type { EgressSettings } from '../config/settings.ts';
+import type { Upload } from './destination.ts';
 import type { JobReport } from './jobs/job.ts';
 
 export type DirectoryRole = 'ingress' | 'egress' | 'archive' | 'failed';
 
-interface Attempt {
+/** How events and status refer to a destination. */
+export interface DestinationNames {
+  /** Its type, numbered if the instance has several of that type: `s3#2`. */
+  readonly destination: string;
+  /** Its key in the `egress` object, or else the same as `destination`. */
+  readonly destinationName: string;
+}
+
+export function namesOf({ label, name }: EgressSettings): DestinationNames {
+  return { destination: label, destinationName: name };
+}
+
+/** What was compared before a copy counted as delivered. */
+export interface Confirmation {
+  readonly confirmedBy: Upload['verify'];
+  /** `algorithm:hex`. Present only if a checksum was compared. */
+  readonly checksum?: string;
+}
+
+interface Attempt extends DestinationNames {
   readonly path: string;
   readonly size: number;
-  readonly destination: string;
   readonly attempt: number;
 }
 
@@ -19,10 +39,10 @@ export interface EventContexts {
   'scan-complete': { discovered: number; awaiting: number };
   'replication-started': Attempt;
   'replication-progress': Attempt & { bytesDone: number; percent: number };
-  'replication-completed': Omit<Attempt, 'attempt'> & { bytes: number; location: string; checksum: string };
+  'replication-completed': Omit<Attempt, 'attempt'> & { bytes: number; location: string } & Confirmation;
   'replication-failed': Omit<Attempt, 'size'> & { willRetry: true; nextAttemptAt: string };
-  'retries-exhausted': { path: string; destination: string; attempts: number };
-  'destination-unreachable': { destination: string };
+  'retries-exhausted': DestinationNames & { path: string; attempts: number };
+  'destination-unreachable': DestinationNames;
   'file-archived': { path: string; archivePath?: string };
   'file-deleted': { path: string };
   'file-vanished': { path: string };

@@ -1,7 +1,9 @@
 import type { Quarantine } from './completion/quarantine.ts';
+import { namesOf } from './events.ts';
 import type { Throttle } from './limits/throttle.ts';
 import { failuresOf, type FileRecord, type FileState } from './queue/record.ts';
 import { ATTENTION, freshIndex, type Records } from './queue/records.ts';
+import { publicPath } from './source.ts';
 import {
   LIST_LIMIT,
   type DestinationStatus,
@@ -20,7 +22,7 @@ type Work = Pick<
 /** The state of an instance's work, from counters and the heads of indexes: its cost does not grow with the backlog. */
 export function reportWork(records: Records, lanes: readonly Lane[], quarantine: Quarantine): Work {
   const running = lanes.flatMap(runningFiles);
-  const paths = new Set(running.map(({ path }) => path));
+  const paths = new Set(lanes.flatMap(({ attempts }) => [...attempts.keys()]));
   return {
     awaiting: awaiting(records, lanes, paths),
     inProgress: running.slice(0, LIST_LIMIT),
@@ -44,11 +46,11 @@ export function reportLimits({ unlimited, rate, own, shared }: Throttle): Pick<I
 
 function runningFiles({ attempts, egress }: Lane): RunningFile[] {
   return [...attempts.values()].map(({ record, bytesDone, percent, number }) => ({
-    path: record.path,
+    path: publicPath(record.path),
     size: record.version.size,
     bytesDone,
     percent: Math.round(percent * 10) / 10,
-    destination: egress.settings.label,
+    ...namesOf(egress.settings),
     attempt: number,
   }));
 }
@@ -60,7 +62,7 @@ function awaiting(records: Records, lanes: readonly Lane[], running: ReadonlySet
   return {
     ...notRunning(records, 'queued', running),
     files: recordsIn(records, 'queued', waiting.slice(0, LIST_LIMIT)).map(({ path, version, queuedAt }) => ({
-      path,
+      path: publicPath(path),
       size: version.size,
       ageSecs: Math.max(0, Math.floor((Date.now() - queuedAt) / 1000)),
     })),
@@ -87,8 +89,9 @@ function failed(records: Records, quarantine: Quarantine, running: ReadonlySet<s
       .filter((record) => record.state === state)
       .map((record) => describeFailure(record, state));
   const quarantined = quarantine.entries.page({ limit: LIST_LIMIT }).map(({ value }): FailedFile => {
-    const { path, attempts, lastError, quarantinedAt } = value;
-    return { path, attempts, lastError, state: 'quarantined', quarantinedAt: new Date(quarantinedAt).toISOString() };
+    const { path, attempts, lastError } = value;
+    const quarantinedAt = new Date(value.quarantinedAt).toISOString();
+    return { path: publicPath(path), attempts, lastError, state: 'quarantined', quarantinedAt };
   });
   return {
     count: records.ledger.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
@@ -105,13 +108,13 @@ function describeFailure(record: FileRecord, state: FailedFile['state']): Failed
   const failures = exhaustion ? [exhaustion] : failuresOf(record);
   const attempts = Math.max(1, ...failures.map((failure) => failure.attempts));
   const lastError = [...failures, cleanup].flatMap((failure) => failure?.lastError || []).join('; ');
-  const file = { path, attempts, lastError, state };
+  const file = { path: publicPath(path), attempts, lastError, state };
   return state === 'cleanup_failed' ? { ...file, cleanupAttempts: cleanup?.attempts } : file;
 }
 
 function destinationStatus({ egress, link: { outage } }: Lane): DestinationStatus {
-  const destination = egress.settings.label;
-  if (!outage) return { destination, reachable: true };
+  const names = namesOf(egress.settings);
+  if (!outage) return { ...names, reachable: true };
   const downSince = new Date(outage.startedAt).toISOString();
-  return { destination, reachable: false, downSince, lastError: outage.lastError };
+  return { ...names, reachable: false, downSince, lastError: outage.lastError };
 }

@@ -1,4 +1,4 @@
-import type { DirectoryRole } from './events.ts';
+import type { DestinationNames, DirectoryRole } from './events.ts';
 import type { RecordsStatus, ScanReport } from './source.ts';
 
 /** No list in a status holds more entries than this; the counts beside it are exact. */
@@ -15,12 +15,11 @@ export interface AwaitingFile {
   readonly ageSecs: number;
 }
 
-export interface RunningFile {
+export interface RunningFile extends DestinationNames {
   readonly path: string;
   readonly size: number;
   readonly bytesDone: number;
   readonly percent: number;
-  readonly destination: string;
   readonly attempt: number;
 }
 
@@ -33,8 +32,7 @@ export interface FailedFile {
   readonly cleanupAttempts?: number;
 }
 
-export interface DestinationStatus {
-  readonly destination: string;
+export interface DestinationStatus extends DestinationNames {
   readonly reachable: boolean;
   readonly downSince?: string;
   readonly lastError?: string;

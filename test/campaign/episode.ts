@@ -196,7 +196,9 @@ export class Episode {
           .filter(isHidden)
           .map((path) => join(root, path)),
       ),
-      ...[...s3.uploads.values()].filter(({ parts }) => parts.size > 0).map(({ key }) => `upload: ${key}`),
+      ...[...s3.uploads.values()]
+        .filter(({ parts }) => [...parts.values()].some(({ body }) => body.length > 0))
+        .map(({ key }) => `upload: ${key}`),
     ];
   }
 }

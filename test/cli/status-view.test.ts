@@ -149,3 +149,13 @@ it('measures a rate by its gains, and forgets old ones', () => {
   for (const at of [5000, 14_000]) meter.record(3000, at);
   expect(meter.rate).toBe(0);
 });
+
+it('gives each notice a line, and calls no instance idle that has one', () => {
+  const notices = [
+    { reason: 'link', count: 1, example: 'latest', message: 'Links are not sent' },
+    { reason: 'open', count: 1200, example: 'a.csv', message: 'Still open' },
+  ];
+  const text = drawStatus([device(undefined, [instance('a', { notices })])], VIEW).join('\n');
+  expect(text).toMatch(/\na +held /);
+  expect(text).toContain('\na: Links are not sent (1 found: latest)\na: Still open (1,200 found, such as a.csv)');
+});

@@ -1,4 +1,4 @@
-import { createServer } from 'node:http';
+import { createServer, request as forward } from 'node:http';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import type { AzureEgress } from '../../src/config/settings.ts';
 import { accessOf } from '../../src/destinations/azure/credentials.ts';
@@ -34,6 +34,28 @@ await describeWith('Azurite', 'the azurite package', installAzurite(), () => {
   let azurite: Azurite;
   beforeAll(async () => void (azurite = await startAzurite()));
   afterAll(() => azurite.stop());
+
+  it.each([
+    ['w', 5],
+    ['w', 2 * BLOCK],
+    ['rw', 5],
+  ])('overwrites nothing behind a gateway that drops conditions (rights %s, %i bytes)', async (rights, size) => {
+    const container = await azurite.createContainer();
+    await container.put('a', Buffer.from('earlier'));
+    const gateway = createServer((request, response) => {
+      const { method, url: path, headers } = request;
+      delete headers['if-none-match'];
+      const upstream = forward(azurite.endpointUrl, { method, path, headers }, (reply) => {
+        reply.pipe(response.writeHead(reply.statusCode!, reply.headers));
+      });
+      request.pipe(upstream);
+    });
+    onTestFinished(() => gateway.close().closeAllConnections());
+    const endpointUrl = `http://${LOOPBACK}:${await listen(gateway)}/${azurite.account}`;
+    const sending = open({ ...container.egress, endpointUrl, sasToken: azurite.sas(rights) }).send(uploadOf('a', size));
+    expect(await sending.catch(String)).toMatch(rights === 'w' ? 'set onExisting to overwrite' : 'taken');
+    expect(String((await container.read()).a)).toBe('earlier');
+  });
 
   for (const writeOnly of [false, true]) {
     conforms(writeOnly ? 'with a write-only signature' : 'with an account key', async () => {
@@ -156,7 +178,9 @@ describe('a server that is not Azurite', () => {
       const skewed = Math.abs(Date.parse(String(request.headers['x-ms-date'])) - date.getTime()) > 900_000;
       response.writeHead(skewed ? 403 : 201, { date: date.toUTCString(), 'x-ms-request-id': '1' }).end();
     });
-    expect(await destination.send(uploadOf('a', 'a'))).toMatchObject({ location: 'az://plant/files/a' });
+    expect(await destination.send(uploadOf('a', 'a', { overwrite: true }))).toMatchObject({
+      location: 'az://plant/files/a',
+    });
   });
 
   it("does not take a portal's 200 for a delivery", async () => {

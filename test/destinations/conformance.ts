@@ -37,7 +37,9 @@ const digests = (files: Record<string, string | Buffer>) =>
 /** What every destination must do, shown through the real engine. `makeTarget` runs inside each test. */
 export function conforms(title: string, makeTarget: () => Awaitable<Target>) {
   async function setUp(settings: Parameters<typeof rig>[0] = {}, egress = {}) {
-    const target = await makeTarget();
+    const made = await makeTarget();
+    const isFile = ([name]: [string, Buffer]) => !(made.writeOnly && name.endsWith('.file-replicator-check'));
+    const target = { ...made, read: async () => Object.fromEntries(Object.entries(await made.read()).filter(isFile)) };
     const wire = tapWire();
     const component = rig({ ...settings, egress: [{ ...target.egress, ...egress }] });
     const large = noise(Math.floor(target.chunkBytes * 2.5));

@@ -60,12 +60,15 @@ for (const writeOnly of [false, true]) {
   });
 }
 
-it('sends a small file in one request, and compares it without a download', async () => {
+it('sends a small file in one request after a look, and compares it without a download', async () => {
   const { gcs, destination } = await serve();
   const upload = uploadOf('a', CHUNK);
-  expect(await destination.send(upload)).toEqual({ location: 'gs://bucket/a' });
+  expect(await destination.send(upload)).toEqual({
+    location: 'gs://bucket/a',
+    checksum: expect.stringMatching(/^crc32c:/),
+  });
   expect(await destination.compare(upload)).toMatchObject({ checksum: expect.stringMatching(/^md5:/) });
-  expect(gcs.requests).toEqual(['multipart', 'get']);
+  expect(gcs.requests).toEqual(['get', 'multipart', 'get']);
 });
 
 it('reads back a composed object, which has no MD5', async () => {
@@ -149,7 +152,7 @@ it('shares one token among uploads, and renews it before it expires', async () =
 it.each([-86_400_000, 86_400_000])('gets a token though its clock is %i ms out', async (skewMs) => {
   const { gcs, withKey } = await serve({ skewMs });
   await withKey().send(uploadOf('a', 'a'));
-  expect(gcs.requests).toEqual(['token', 'token', 'multipart']);
+  expect(gcs.requests).toEqual(['token', 'token', 'get', 'multipart']);
 });
 
 it('takes a bad key for an outage, and does not quote it', async () => {

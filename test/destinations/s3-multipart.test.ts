@@ -34,7 +34,8 @@ test.each([
 
   s3.requests.length = 0;
   await (await restart()).send({ ...upload, signal: new AbortController().signal });
-  expect(partsSent(s3)).toEqual(['2:5']);
+  // The empty part belongs to the test of the store.
+  expect(partsSent(s3).filter((part) => part !== '1:0')).toEqual(['2:5']);
   expectStored(s3, upload);
   expect(s3.objects.get(upload.name)!.checksum?.value ?? '').toMatch(checksum);
 });
@@ -101,19 +102,19 @@ test.each([{ writeOnly: true }, { conditions: 'ignoredOnComplete' as const }])(
   },
 );
 
-test('an older store that may not be asked gets no parts', async () => {
-  const older = { writeOnly: true, ignoresChecksums: true, conditions: 'ignoredOnComplete' as const };
-  const { s3, destination, restart } = await connect(older, SMALL_PARTS);
-  const upload = uploadOf('a', 6 * MiB);
-  await expect(destination.send(upload)).rejects.toThrow('set onExisting to overwrite');
-  await expect((await restart()).send(upload)).rejects.toMatchObject({ kind: 'file' });
-  expect(partsSent(s3)).toEqual([]);
+test('a test of the store that a dropout cuts short leaves no upload open after the next', async () => {
+  const { s3, send } = await connect({ writeOnly: true }, SMALL_PARTS);
+  s3.inject({ when: ({ uploadId }) => uploadId !== undefined, error: BUSY, times: 2 });
+  await expect(send('a', 6 * MiB)).rejects.toMatchObject({ kind: 'outage' });
+  expect(s3.uploads.size).toBe(1);
+  await send('a', 6 * MiB);
+  expect(s3.uploads.size).toBe(0);
 });
 
 test('discarding removes the upload, and succeeds again once it is gone', async () => {
   const { s3, destination } = await connect({ writeOnly: true }, ONE_SMALL_PART);
   const upload = uploadOf('a', 6 * MiB);
-  s3.inject({ partNumber: 1, error: BUSY });
+  s3.inject({ key: 'a', partNumber: 1, error: BUSY });
   await expect(destination.send(upload)).rejects.toThrow('503 SlowDown');
   expect(s3.uploads.size).toBe(1);
   await destination.discard(upload.checkpoint, upload.signal);

@@ -10,7 +10,7 @@ describe('a file that fits one request', () => {
   test('costs one request under write-only permissions, over one connection', async () => {
     const { s3, send, warmUp, operations } = await connect({ writeOnly: true });
     await warmUp();
-    expect(await send('a.csv', 'a')).toEqual({ location: 's3://bucket/a.csv' });
+    expect(await send('a.csv', 'a')).toEqual({ location: 's3://bucket/a.csv', checksum: 'crc32c:c1d04330' });
     await send('empty', '');
     expect(operations()).toEqual(['PutObject', 'PutObject']);
     expect(s3.requests[0].headers).not.toHaveProperty('content-md5');
@@ -130,30 +130,45 @@ describe('a compatible store', () => {
     const release = s3.inject({ key: 'a', hold: true });
     const first = send('a', 'text');
     const receipts = await Promise.all(['b', 'c', 'd'].map((name) => send(name, name)));
-    expect(receipts).toEqual(['b', 'c', 'd'].map((name) => ({ location: `s3://bucket/${name}` })));
+    expect(receipts).toMatchObject(['b', 'c', 'd'].map((name) => ({ location: `s3://bucket/${name}` })));
     release();
     await first;
     await send('e', 'e');
     expect(s3.requestsFor('PutObject').at(-1)!.headers).toHaveProperty('x-amz-checksum-crc32c');
   });
 
-  test('that may not be asked gets no second file until the first has shown that it honours conditions', async () => {
-    const { s3, send } = await connect({ conditions: 'ignored', writeOnly: true });
-    s3.put('b', 'earlier');
-    const release = s3.inject({ key: 'a', hold: true });
-    let signsOfLife = 0;
-    // The first is for its look at the name, and the rest come while it waits.
-    const alive = () => void (++signsOfLife === 3 && release());
-    const outcomes = await Promise.allSettled([send('a', 'text'), send('b', 'later', { alive }).finally(release)]);
-    expect(outcomes[1]).toMatchObject({ reason: { message: expect.stringContaining('set onExisting to overwrite') } });
-    expect(s3.objects.get('b')!.body.toString()).toBe('earlier');
+  test('that may not be asked is tested once, on an empty object under the undated prefix', async () => {
+    const { s3, send, restart } = await connect({ writeOnly: true }, { prefix: 'plant/{yyyy}/' });
+    const checks = () => s3.requests.filter(({ key }) => key === 'plant/.file-replicator-check');
+    await Promise.all(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
+    expect(checks().map(({ status, bytes }) => `${status} ${bytes}`)).toEqual(['200 0', '412 0']);
+    expect(s3.requestsFor('PutObject')).toHaveLength(6);
+    await (await restart()).send(uploadOf('e', 'e'));
+    expect(checks()).toHaveLength(3);
   });
 
-  test('that may not be asked is learned from the next file if the first fails', async () => {
-    const { s3, send } = await connect({ conditions: 'ignored', writeOnly: true });
-    s3.inject({ key: 'a', operation: 'PutObject', reply: { status: 500 } });
-    await Promise.allSettled(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
-    expect(s3.objects.size).toBe(1);
+  test('that may be asked gets no object but the files', async () => {
+    const { s3, send } = await connect({ conditions: 'ignored' }, SMALL_PARTS);
+    await Promise.all([send('a', 100), send('b', 6 * MiB)]);
+    expect(s3.checks.size).toBe(0);
+  });
+
+  test('that may not be asked is tested by the next file if the first is stopped', async () => {
+    const { s3, send } = await connect({ writeOnly: true });
+    s3.inject({ key: '.file-replicator-check', hold: true });
+    const stop = new AbortController();
+    const [first, second] = [send('a', 'a', { signal: stop.signal }), send('b', 'b')];
+    await expect.poll(() => s3.requestsFor('HeadObject').filter(({ status }) => status)).toHaveLength(2);
+    stop.abort(new Error('stopped'));
+    await expect(first).rejects.toBe(stop.signal.reason);
+    expect(await second).toHaveProperty('location');
+  });
+
+  test('that refuses the test object gets no file, and the error names the object', async () => {
+    const { s3, send } = await connect({ writeOnly: true });
+    s3.inject({ key: '.file-replicator-check', error: [403, 'AccessDenied'], times: Infinity });
+    await expect(send('a', 'a')).rejects.toThrow('Cannot write .file-replicator-check to test the store');
+    expect(s3.objects.size).toBe(0);
   });
 
   test('that ignores checksums is held to Content-MD5 and the ETag, and gets no trailer', async () => {
@@ -212,31 +227,21 @@ describe('a compatible store', () => {
     expect(s3.objects.get('new')!.body.toString()).toBe('first');
   });
 
-  test('that ignores conditions and may not be asked takes files only under onExisting: overwrite', async () => {
-    const { s3, send, warmUp } = await connect({ conditions: 'ignored', writeOnly: true });
-    await warmUp();
-    await expect(send('first', 'other')).rejects.toThrow('set onExisting to overwrite');
-    expect(s3.objects.get('first')!.body.toString()).toBe('first');
-    expect(await send('first', 'other', { overwrite: true })).toHaveProperty('location');
-  });
-
-  test.each([100, 6 * MiB])(
-    'that ignored conditions gets no file on trust after a restart (%i bytes)',
-    async (size) => {
-      const { s3, restart, warmUp } = await connect({ conditions: 'ignored', writeOnly: true }, SMALL_PARTS);
-      await warmUp();
-      await expect((await restart()).send(uploadOf('first', size))).rejects.toThrow('set onExisting to overwrite');
-      expect(s3.objects.get('first')!.body.toString()).toBe('first');
-    },
-  );
-
-  test('that ignored conditions is trusted again once it has been seen to honour them', async () => {
-    const { s3, restart, warmUp } = await connect({ conditions: 'ignored', writeOnly: true });
-    await warmUp();
-    Object.assign(s3.options, { conditions: undefined, writeOnly: false });
-    await (await restart()).send(uploadOf('a', 'a'));
-    s3.options.writeOnly = true;
-    expect(await (await restart()).send(uploadOf('b', 'b'))).toHaveProperty('location');
+  test.each([
+    ['ignored', 100],
+    ['refused', 100],
+    ['ignored', 6 * MiB],
+    ['refused', 6 * MiB],
+    ['ignoredOnComplete', 6 * MiB],
+  ] as const)('with conditions %s and no look-up gets no file of %i bytes until mended', async (conditions, size) => {
+    const { s3, send } = await connect({ conditions, writeOnly: true }, SMALL_PARTS);
+    s3.put('a', 'earlier');
+    await expect(send('a', size)).rejects.toThrow('set onExisting to overwrite');
+    expect(await send('b', size, { overwrite: true })).toHaveProperty('location');
+    s3.options.conditions = undefined;
+    expect(await send('a', size)).toBe('taken');
+    expect(s3.objects.get('a')!.body.toString()).toBe('earlier');
+    expect(s3.uploads.size).toBe(0);
   });
 
   test.each([100, 6 * MiB])('that returns no digest is read back (%i bytes)', async (size) => {
@@ -249,7 +254,7 @@ describe('a compatible store', () => {
     const { s3, send, restart } = await connect({ ignoresChecksums: true, opaqueEtags: true, writeOnly: true });
     await expect(send('a', 'text')).rejects.toThrow('set completion.verify to size');
     await expect(send('a', 'text')).rejects.toThrow('set completion.verify to size');
-    expect(s3.requestsFor('PutObject')).toHaveLength(1);
+    expect(s3.requestsFor('PutObject').filter(({ key }) => key === 'a')).toHaveLength(1);
     expect(await (await restart()).send(uploadOf('b', 'text', { verify: 'size' }))).toHaveProperty('location');
   });
 });

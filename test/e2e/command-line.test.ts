@@ -105,18 +105,6 @@ describe('run', () => {
     expect(readTree(source)).toEqual(FILES);
   });
 
-  it('remembers from the last run that a write-only store overwrites, and keeps the file', async () => {
-    const { source, run, configured } = setUp({ 'a.csv': 'first' });
-    const s3 = await startS3({ conditions: 'ignored', writeOnly: true });
-    onTestFinished(s3.stop);
-    const egress = [{ type: 's3', bucket: s3.bucket, endpointUrl: s3.url }];
-    const pass = () => run(...configured({ egress, retry: { giveUpAfter: '500ms' } }), '--once');
-    expect((await pass()).code).toBe(0);
-    writeTree(source, { 'a.csv': 'second' });
-    expect(await pass()).toEqual({ code: 1, output: expect.stringContaining('set onExisting to overwrite') });
-    expect([s3.objects.get('a.csv')!.body.toString(), readTree(source)]).toEqual(['first', { 'a.csv': 'second' }]);
-  });
-
   it('refuses a state directory that is in use, and takes one whose owner was killed', async () => {
     const { start, run, configured } = setUp();
     const first = start(...configured({}));

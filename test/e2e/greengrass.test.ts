@@ -106,7 +106,7 @@ describe.each(MODES)('the built component on the %s nucleus', (mode) => {
     release();
     await waitFor(launch(), 'the file was deleted', () => nucleus.events('file-deleted').length > 0);
     expect(stored()).toEqual(underThing(digests));
-    expect(s3.requestsFor('CreateMultipartUpload')).toHaveLength(1);
+    expect(s3.requestsFor('CreateMultipartUpload').filter(({ key }) => !s3.checks.has(key))).toHaveLength(1);
   });
 
   test.each([

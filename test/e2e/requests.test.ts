@@ -67,7 +67,7 @@ test.each([
   await expect.poll(() => states().filter((state) => state === 'VALIDATED')).toHaveLength(3);
   expect(await statesOf(pending, active)).toEqual(['VALIDATED', 'VALIDATED']);
   expect(s3.objects.get('clip.mp4')?.body.equals(CLIP)).toBe(true);
-  expect(s3.requestsFor('CreateMultipartUpload')).toHaveLength(1);
+  expect(s3.requestsFor('CreateMultipartUpload').filter(({ key }) => !s3.checks.has(key))).toHaveLength(1);
   expect(await ask('get-job', validated)).toMatchObject({ state: 'VALIDATED', bytesSent: 4, metadata: { ticket: 7 } });
   expect(await submit(request)).toEqual({ ...validated, state: 'VALIDATED' });
 

@@ -18,6 +18,7 @@ export interface BlobRequest extends Omit<HttpRequest, 'path' | 'headers'> {
 }
 
 const API_VERSION = '2021-08-06';
+const MICROSOFT_HOST = /\.(core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)|storage\.azure\.net)$/;
 /** Shared Key signs these in this order, present or not. */
 const SIGNED_HEADERS = [
   ...['content-encoding', 'content-language', 'content-length', 'content-md5', 'content-type', 'date'],
@@ -41,7 +42,7 @@ export class Container {
   /** Gives a successful reply, or throws a `Refusal`. */
   async request(request: BlobRequest, mayRepeat = true): Promise<HttpReply> {
     const { operation, method, signal } = request;
-    const access = this.access.peek(this.clock.now()) ?? (await this.access.fetch(signal));
+    const access = await this.currentAccess(signal);
     const { offsetMs } = this.clock;
     const reply = await this.clientFor(access.endpoint).request({ ...request, ...this.sign(request, access) });
     if (reply.status < 300) {
@@ -56,8 +57,17 @@ export class Container {
     throw refusal;
   }
 
+  /** Azure itself, rather than an emulator or a gateway. A connection string may name the endpoint. */
+  async isMicrosoft(signal: AbortSignal): Promise<boolean> {
+    return MICROSOFT_HOST.test((await this.currentAccess(signal)).endpoint.hostname);
+  }
+
   close(): void {
     for (const client of this.clients.values()) client.close();
+  }
+
+  private currentAccess(signal: AbortSignal): Access | Promise<Access> {
+    return this.access.peek(this.clock.now()) ?? this.access.fetch(signal);
   }
 
   private clientFor(endpoint: URL): HttpClient {

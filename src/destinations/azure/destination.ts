@@ -1,11 +1,12 @@
 import type { SecretReader } from '../../common/secret.ts';
 import type { AzureEgress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
+import { ConditionCheck } from '../condition-check.ts';
 import { needsParts, type Parts } from '../parts.ts';
-import { compareStored, type Found, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
+import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
 import { Container } from './container.ts';
 import { accessSource } from './credentials.ts';
-import { BLOCK_LIMITS, putBlob, putBlocks } from './put.ts';
+import { BLOCK_LIMITS, commitEmpty, putBlob, putBlocks } from './put.ts';
 import { hasCode, NOT_PERMITTED, notFromAzure } from './refusal.ts';
 
 const MAX_NAME_LENGTH = 1024;
@@ -16,6 +17,7 @@ const TAKEN = ['BlobAlreadyExists', 'ConditionNotMet', 'UnauthorizedBlobOverwrit
 export class AzureDestination implements Destination<Parts> {
   readonly address: string;
   private readonly container: Container;
+  private readonly checks: Record<'blob' | 'blocks', ConditionCheck>;
 
   constructor(
     private readonly settings: AzureEgress,
@@ -25,22 +27,25 @@ export class AzureDestination implements Destination<Parts> {
     const account = endpoint ? endpoint.origin + endpoint.pathname.replace(/\/$/, '') : `az://${settings.account}`;
     this.address = `${account}/${settings.container}`;
     this.container = new Container(settings, accessSource(settings, secrets));
+    this.checks = {
+      blob: new ConditionCheck(settings.prefix, (empty) => putBlob(this.container, empty), isTakenRefusal),
+      blocks: new ConditionCheck(settings.prefix, (empty) => commitEmpty(this.container, empty), isTakenRefusal),
+    };
   }
 
   async send(upload: Upload<Parts>): Promise<Receipt | 'taken'> {
     const { container, settings } = this;
-    const { name, overwrite, signal } = upload;
+    const { name, overwrite } = upload;
     if (name.length > MAX_NAME_LENGTH) {
       throw new Fault('permanent', `The name, with its prefix, is over the ${MAX_NAME_LENGTH} characters Azure allows`);
     }
     const inBlocks = needsParts(BLOCK_LIMITS, upload, settings.blocks.thresholdBytes);
-    // The condition is tested only at the commit, after the whole file has crossed the link.
-    if (inBlocks && !overwrite && typeof (await this.find(name, signal)) === 'object') return 'taken';
+    if (!overwrite && (await this.seemsTaken(upload, inBlocks))) return 'taken';
     try {
       const md5 = await (inBlocks ? putBlocks(container, upload, settings.blocks) : putBlob(container, upload));
       return receiptOf(this.locate(name), 'md5', md5);
     } catch (error) {
-      if (!overwrite && hasCode(error, ...TAKEN)) return 'taken';
+      if (!overwrite && isTakenRefusal(error)) return 'taken';
       throw error;
     }
   }
@@ -72,6 +77,14 @@ export class AzureDestination implements Destination<Parts> {
     return Promise.resolve();
   }
 
+  /** Looks first where the condition may be ignored, or is tested only after all blocks have crossed the link. */
+  private async seemsTaken(upload: Upload, inBlocks: boolean): Promise<boolean> {
+    const { name, signal } = upload;
+    const check = (await this.container.isMicrosoft(signal)) ? undefined : this.checks[inBlocks ? 'blocks' : 'blob'];
+    if (!inBlocks && (!check || check.passed)) return false;
+    return isTaken(upload, await this.find(name, signal), check);
+  }
+
   private async find(name: string, signal: AbortSignal): Promise<Found> {
     try {
       const operation = 'Get Blob Properties';
@@ -83,4 +96,8 @@ export class AzureDestination implements Destination<Parts> {
       throw error;
     }
   }
+}
+
+function isTakenRefusal(error: unknown): boolean {
+  return hasCode(error, ...TAKEN);
 }

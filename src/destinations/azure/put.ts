@@ -53,6 +53,10 @@ export async function putBlocks(
   }
 }
 
+export function commitEmpty(container: Container, empty: Upload): Promise<void> {
+  return commit(container, empty, [], hash('md5', '', 'buffer'));
+}
+
 /** The id holds the file's version, the place in it and the bytes' MD5, so no other writer's block can stand in. */
 async function stage(container: Container, upload: Upload, range: Range): Promise<{ tag: string }> {
   const { size, mtimeMs } = upload.content;

@@ -1,7 +1,8 @@
 import type { SecretReader } from '../../common/secret.ts';
 import type { GcsEgress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
-import { compareStored, type Found, probeFinding, unusedName } from '../stored-object.ts';
+import { ConditionCheck } from '../condition-check.ts';
+import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
 import { Bucket, objectIn, type StoredObject } from './bucket.ts';
 import { crc32cOf, insert } from './insert.ts';
 import { hasStatus, notFromGoogle, Refusal } from './refusal.ts';
@@ -15,14 +16,17 @@ const NO_OBJECT = '0';
 export class GcsDestination implements Destination<Session> {
   readonly address: string;
   private readonly bucket: Bucket;
+  /** Google's own service needs none. */
+  private readonly checks: Record<'insert' | 'session', ConditionCheck> | undefined;
 
   constructor(
     private readonly settings: GcsEgress,
     secrets: SecretReader,
   ) {
     this.bucket = new Bucket(settings, tokenSource(settings, secrets));
-    const { origin, pathname } = this.bucket.endpoint;
+    const { hostname, origin, pathname } = this.bucket.endpoint;
     this.address = `${origin}${pathname.replace(/\/$/, '')}/${settings.bucket}`;
+    this.checks = hostname.endsWith('.googleapis.com') ? undefined : checksOf(this.bucket, settings.prefix);
   }
 
   async send(upload: Upload<Session>): Promise<Receipt | 'taken'> {
@@ -31,10 +35,10 @@ export class GcsDestination implements Destination<Session> {
       throw new Fault('permanent', `Cloud Storage takes no name with a line break, or over ${MAX_NAME_BYTES} bytes`);
     }
     const outcome = await this.publish(upload, overwrite ? undefined : NO_OBJECT).catch((error: unknown) => {
-      if (!overwrite && error instanceof Refusal && error.taken) return 'taken' as const;
+      if (!overwrite && isTakenRefusal(error)) return 'taken' as const;
       throw error;
     });
-    if (outcome !== 'taken') return { location: this.locate(name) };
+    if (outcome !== 'taken') return receiptOf(this.locate(name), 'crc32c', await upload.content.digest('crc32c'));
     if (upload.checkpoint) await this.discard(upload.checkpoint, upload.signal);
     return 'taken';
   }
@@ -88,10 +92,17 @@ export class GcsDestination implements Destination<Session> {
   private async write(upload: Upload<Session>, generation: string | undefined): Promise<StoredObject | 'taken'> {
     const { bucket } = this;
     const chunkBytes = chunkSize(this.settings.chunkBytes, upload);
-    if (upload.content.size <= chunkBytes) return insert(bucket, upload, generation);
-    // The condition may be tested only after the whole file has crossed the link.
-    if (generation === NO_OBJECT && typeof (await this.find(upload.name, upload.signal)) === 'object') return 'taken';
+    const inChunks = upload.content.size > chunkBytes;
+    if (generation === NO_OBJECT && (await this.seemsTaken(upload, inChunks))) return 'taken';
+    if (!inChunks) return insert(bucket, upload, generation);
     return finish(bucket, upload, await open(bucket, upload, generation), 0, chunkBytes);
+  }
+
+  /** Looks first where the condition may be ignored, or is tested only after all chunks have crossed the link. */
+  private async seemsTaken(upload: Upload, inChunks: boolean): Promise<boolean> {
+    const check = this.checks?.[inChunks ? 'session' : 'insert'];
+    if (!inChunks && (!check || check.passed)) return false;
+    return isTaken(upload, await this.find(upload.name, upload.signal), check);
   }
 
   private async find(name: string, signal: AbortSignal): Promise<Found> {
@@ -104,4 +115,17 @@ export class GcsDestination implements Destination<Session> {
       throw error;
     }
   }
+}
+
+function checksOf(bucket: Bucket, prefix: string): Record<'insert' | 'session', ConditionCheck> {
+  const inSession = async (empty: Upload<Session>): Promise<StoredObject> =>
+    finish(bucket, empty, await open(bucket, empty, NO_OBJECT), 0, 0);
+  return {
+    insert: new ConditionCheck(prefix, (empty) => insert(bucket, empty, NO_OBJECT), isTakenRefusal),
+    session: new ConditionCheck(prefix, inSession, isTakenRefusal),
+  };
+}
+
+function isTakenRefusal(error: unknown): boolean {
+  return error instanceof Refusal && error.taken;
 }

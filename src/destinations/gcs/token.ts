@@ -35,7 +35,7 @@ export function tokenSource(settings: GcsEgress, secrets: SecretReader): () => P
   const secret = secretIn(settings, secrets) ?? secretIn(ambient, secrets);
   if (!secret) {
     throw new UsageError(
-      `egress ${settings.label} needs credentials, serviceAccountKeyFile, serviceAccountKey, accessToken or anonymous, ` +
+      `egress ${settings.name} needs credentials, serviceAccountKeyFile, serviceAccountKey, accessToken or anonymous, ` +
         'or one of the variables GOOGLE_APPLICATION_CREDENTIALS and GOOGLE_OAUTH_ACCESS_TOKEN',
     );
   }

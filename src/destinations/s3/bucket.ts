@@ -1,5 +1,4 @@
 import type { S3Egress } from '../../config/settings.ts';
-import { type Table, textKey } from '../../store/table.ts';
 import type { Connection } from './connection.ts';
 import type { Endpoint } from './endpoint.ts';
 import { Trial } from './trial.ts';
@@ -22,9 +21,6 @@ export interface Traits {
   unconfirmedAt?: number;
 }
 
-/** The buckets that ignored If-None-Match, by URL. It outlasts a restart, since finding out can cost an object. */
-export type Unguarded = Pick<Table<true>, 'get' | 'put' | 'remove'>;
-
 const UNCONFIRMABLE_MS = 10 * 60_000;
 
 /** One bucket as we use it: the way there, the settings and what is known of the store. */
@@ -36,16 +32,13 @@ export class Bucket {
   readonly trailerTrial = new Trial();
   /** Sent with each request that creates an object. */
   readonly objectHeaders: Record<string, string>;
-  private readonly key: string;
 
   constructor(
     readonly settings: S3Egress,
     endpoint: Endpoint,
     readonly connection: Connection,
-    private readonly unguarded: Unguarded | undefined,
   ) {
     const { storageClass, kmsKeyId, sse = kmsKeyId && 'aws:kms' } = settings;
-    this.key = textKey(endpoint.url.href);
     this.amazon = endpoint.amazon;
     this.tls = endpoint.url.protocol === 'https:';
     this.algorithm = settings.checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
@@ -63,19 +56,6 @@ export class Bucket {
     return this.traits.refusesChecksums ? undefined : this.algorithm;
   }
 
-  /** A condition would not protect an earlier object, by what the store has shown in this run or else in the last. */
-  get lacksConditions(): boolean {
-    return !(this.traits.conditions ?? !this.unguarded?.get(this.key));
-  }
-
-  /** Notes how the store answered a conditional write to a name that was taken. One refusal settles it. */
-  testedCondition(honoured: boolean): void {
-    if (this.traits.conditions) return;
-    this.traits.conditions = honoured;
-    if (honoured) this.unguarded?.remove(this.key);
-    else this.unguarded?.put(this.key, true);
-  }
-
   /** Sending more would only waste the link. That lapses, in case the store was not the one to answer. */
   get unconfirmable(): boolean {
     const { unconfirmedAt } = this.traits;
@@ -83,13 +63,13 @@ export class Bucket {
   }
 }
 
-/** What was compared: `algorithm:hex`, or nothing for the CRC32C of the whole file. */
+/** What was compared, as `algorithm:hex`. Only a `verify` below `checksum` lets that be nothing. */
 export interface Proof {
   readonly checksum?: string;
 }
 
 export function proofOf(algorithm: string, digest: Buffer, suffix = ''): Proof {
-  return algorithm === 'crc32c' && !suffix ? {} : { checksum: `${algorithm}:${digest.toString('hex')}${suffix}` };
+  return { checksum: `${algorithm}:${digest.toString('hex')}${suffix}` };
 }
 
 export function bareEtag(etag: string | undefined): string | undefined {

@@ -4,7 +4,8 @@ import type { S3Egress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
 import { CredentialCache } from '../credential-cache.ts';
 import { needsParts } from '../parts.ts';
-import { Bucket, type Proof, type Unguarded } from './bucket.ts';
+import { Bucket, type Proof } from './bucket.ts';
+import { Conditions } from './conditions.ts';
 import { Connection } from './connection.ts';
 import { DEFAULT_REGION, type Endpoint, pathStyle } from './endpoint.ts';
 import { resolveEndpoint } from './resolve-endpoint.ts';
@@ -16,22 +17,18 @@ import { ObjectWriter } from './put-object.ts';
 const MAX_KEY_BYTES = 1024;
 
 /** Makes no request, and leaves the SDK unloaded until the first upload that needs it. */
-export async function createS3Destination(
-  settings: S3Egress,
-  credentials: AwsCredentialSource,
-  unguarded?: Unguarded,
-): Promise<Destination> {
+export async function createS3Destination(settings: S3Egress, credentials: AwsCredentialSource): Promise<Destination> {
   const caFile = process.env.AWS_CA_BUNDLE;
   return new S3Destination(
     settings,
     new CredentialCache('AWS', credentials),
     caFile ? await readFile(caFile) : undefined,
-    unguarded,
   );
 }
 
 interface Opened {
   readonly bucket: Bucket;
+  readonly conditions: Conditions;
   readonly writer: ObjectWriter;
 }
 
@@ -44,7 +41,6 @@ class S3Destination implements Destination<Checkpoint> {
     private readonly settings: S3Egress,
     private readonly credentials: CredentialCache<AwsCredentials>,
     private readonly ca: Buffer | undefined,
-    private readonly unguarded: Unguarded | undefined,
   ) {
     const { endpointUrl, bucket } = settings;
     this.address = endpointUrl ? pathStyle(endpointUrl, bucket, DEFAULT_REGION).url.href : `s3://${bucket}`;
@@ -57,9 +53,11 @@ class S3Destination implements Destination<Checkpoint> {
         `The key, with its prefix, is longer than the ${MAX_KEY_BYTES} bytes that S3 allows`,
       );
     }
-    const { bucket, writer } = this.opened ?? (await this.open());
+    const opened = this.opened ?? (await this.open());
     const inParts = needsParts(PART_LIMITS, upload, this.settings.multipart.thresholdBytes);
-    return (inParts ? sendInParts(bucket, upload) : writer.write(upload)).then((sent) => this.receipt(upload, sent));
+    return (inParts ? sendInParts(opened, upload) : opened.writer.write(upload)).then((sent) =>
+      this.receipt(upload, sent),
+    );
   }
 
   async compare(upload: Upload<Checkpoint>): Promise<Receipt | 'different' | 'unknown'> {
@@ -102,8 +100,9 @@ class S3Destination implements Destination<Checkpoint> {
     const endpoint = await (this.resolving ??= resolveEndpoint(settings).finally(() => (this.resolving = undefined)));
     if (this.opened) return this.opened;
     const connection = new Connection(settings, endpoint, this.credentials, this.ca);
-    const bucket = new Bucket(settings, endpoint, connection, this.unguarded);
-    return (this.opened = { bucket, writer: new ObjectWriter(bucket) });
+    const bucket = new Bucket(settings, endpoint, connection);
+    const conditions = new Conditions(bucket);
+    return (this.opened = { bucket, conditions, writer: new ObjectWriter(bucket, conditions) });
   }
 
   private receipt<Other extends string>({ name }: Upload, outcome: Proof | Other): Receipt | Other {
@@ -111,7 +110,7 @@ class S3Destination implements Destination<Checkpoint> {
   }
 }
 
-async function sendInParts(bucket: Bucket, upload: Upload<Checkpoint>): Promise<Proof | 'taken'> {
+async function sendInParts({ bucket, conditions }: Opened, upload: Upload<Checkpoint>): Promise<Proof | 'taken'> {
   const { MultipartUpload } = await import('./multipart.ts');
-  return new MultipartUpload(bucket, upload).send();
+  return new MultipartUpload(bucket, conditions, upload).send();
 }

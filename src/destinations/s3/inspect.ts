@@ -22,7 +22,7 @@ export async function head(bucket: Bucket, upload: Upload): Promise<IncomingHttp
     if (hasStatus(error, 404)) return 'absent';
     if (!hasStatus(error, 403)) throw error;
     // Revoked credentials get the same bare 403, and on such a store no other request would replace them.
-    if (bucket.unconfirmable || bucket.lacksConditions) bucket.connection.credentials.forget();
+    if (bucket.unconfirmable || bucket.traits.conditions === false) bucket.connection.credentials.forget();
     if (bucket.unconfirmable) throw cannotConfirm();
     return 'denied';
   } finally {
@@ -71,13 +71,6 @@ export async function confirmByReading(bucket: Bucket, upload: Upload, etag: str
 function cannotConfirm(): Fault {
   const advice = 'allow s3:GetObject and s3:ListBucket, or set completion.verify to size';
   return new Fault('outage', `The store returns no checksum and refuses a read back: ${advice}`, { denied: true });
-}
-
-/** For a store that may overwrite in spite of If-None-Match, where we may not look first either. */
-export function cannotProtect(kind: 'outage' | 'file'): Fault {
-  const problem = 'The store cannot be relied on to honour If-None-Match, and it refuses HeadObject';
-  const advice = 'allow s3:GetObject and s3:ListBucket, or set onExisting to overwrite';
-  return new Fault(kind, `${problem}, so an earlier object could be lost: ${advice}`, { denied: true });
 }
 
 async function isOurMultipartEtag({ settings }: Bucket, { content }: Upload, etag: string): Promise<boolean> {

@@ -3,7 +3,8 @@ import { crc32c } from '@node-rs/crc32';
 import type { Range, Upload } from '../../engine/destination.ts';
 import { type Parts, plan, rangesOf, saveParts, sendParts } from '../parts.ts';
 import { bareEtag, type Bucket, type ChecksumAlgorithm, type Proof, proofOf } from './bucket.ts';
-import { cannotProtect, compare, confirmByReading, head } from './inspect.ts';
+import type { Conditions } from './conditions.ts';
+import { compare, confirmByReading, head } from './inspect.ts';
 import { PART_LIMITS } from './parts.ts';
 import { hasStatus, Mismatch, notFromS3, Refusal } from './refusal.ts';
 import { MultipartCalls } from './sdk.ts';
@@ -26,11 +27,7 @@ export interface Checkpoint extends Parts {
 const PART_HEADERS = { 'content-type': 'application/octet-stream' };
 
 export async function abortUpload(bucket: Bucket, { key, uploadId }: Checkpoint, signal: AbortSignal): Promise<void> {
-  try {
-    await new MultipartCalls(bucket.connection, key, signal).abort(uploadId);
-  } catch (error) {
-    if (!hasStatus(error, 404)) throw error;
-  }
+  await new MultipartCalls(bucket.connection, key, signal).abort(uploadId);
 }
 
 /** One attempt to send a file in parts. */
@@ -40,6 +37,7 @@ export class MultipartUpload {
 
   constructor(
     private readonly bucket: Bucket,
+    private readonly conditions: Conditions,
     private readonly upload: Upload<Checkpoint>,
   ) {
     this.calls = new MultipartCalls(bucket.connection, upload.name, upload.signal, () => upload.alive());
@@ -47,8 +45,8 @@ export class MultipartUpload {
 
   async send(): Promise<Proof | 'taken'> {
     const { bucket, upload } = this;
-    const found = upload.overwrite ? 'absent' : await head(bucket, upload);
-    if (typeof found === 'object') return this.giveWay(upload.checkpoint);
+    const found = upload.overwrite ? 'absent' : await this.look();
+    if (found === 'taken') return this.giveWay(upload.checkpoint);
 
     if (upload.checkpoint) {
       try {
@@ -65,6 +63,13 @@ export class MultipartUpload {
       this.checksums.clear();
     }
     return this.finish(await this.create(bucket.acceptedAlgorithm), found === 'denied');
+  }
+
+  /** Where we may not look, only a store that honours the condition may be sent the file. */
+  private async look(): Promise<'taken' | 'absent' | 'denied'> {
+    const found = await head(this.bucket, this.upload);
+    if (found === 'denied') await this.conditions.requireOnComplete(this.upload);
+    return typeof found === 'object' ? 'taken' : found;
   }
 
   private async create(algorithm: ChecksumAlgorithm | undefined): Promise<Checkpoint> {
@@ -97,8 +102,6 @@ export class MultipartUpload {
     const { bucket, upload } = this;
     const ranges = rangesOf(opened.layout, upload.content.size);
     await saveParts(upload, opened);
-    // No upload can show safely whether Complete honours a condition. Stores too old for checksums do not.
-    if (blind && (!opened.checked || bucket.lacksConditions)) throw cannotProtect('file');
 
     const checkpoint = await this.sendParts(opened);
     try {
@@ -140,18 +143,19 @@ export class MultipartUpload {
       [field]: checksums[index]?.toString('base64'),
     }));
 
-    if (lookFirst && typeof (await head(bucket, upload)) === 'object') return this.giveWay(checkpoint);
+    const found = lookFirst ? await this.look() : undefined;
+    if (found === 'taken') return this.giveWay(checkpoint);
     upload.assertUnchanged();
     const request = {
       UploadId: checkpoint.uploadId,
       MultipartUpload: { Parts },
       ...(fullObject && { ChecksumType: 'FULL_OBJECT' as const, [field]: expected?.toString('base64') }),
     };
-    const conditional = !upload.overwrite && bucket.traits.conditions !== false;
+    const conditional = !upload.overwrite && (found !== 'absent' || bucket.traits.conditions !== false);
     const result = await this.calls
       .complete({ ...request, IfNoneMatch: conditional ? '*' : undefined })
       .catch((error: unknown) => {
-        if (conditional && lookFirst && hasStatus(error, 501)) return this.calls.complete(request);
+        if (conditional && found === 'absent' && hasStatus(error, 501)) return this.calls.complete(request);
         throw error;
       });
     const etag = bareEtag(result.ETag) ?? '';
@@ -165,7 +169,9 @@ export class MultipartUpload {
     }
     if (checkpoint.unconfirmed) return confirmByReading(bucket, upload, etag);
     // Each part was confirmed, and the store joined them by their ETags.
-    return {};
+    const suffix = `-${ranges.length}`;
+    if (algorithm) return proofOf(algorithm, composite(algorithm, checksums), suffix);
+    return proofOf('md5', hash('md5', Buffer.from(tags.join(''), 'hex'), 'buffer'), suffix);
   }
 
   private async giveWay(checkpoint: Checkpoint | undefined): Promise<'taken'> {

@@ -2,18 +2,20 @@ import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { Fault, type Upload } from '../../engine/destination.ts';
 import type { Bucket, Proof } from './bucket.ts';
-import { cannotProtect, confirmByReading, head } from './inspect.ts';
+import { type Conditions, IF_ABSENT } from './conditions.ts';
+import { confirmByReading, head } from './inspect.ts';
 import { hasStatus, Mismatch, Refusal } from './refusal.ts';
 import { sendRange } from './send-range.ts';
 import { Trial } from './trial.ts';
-
-const IF_ABSENT = { 'if-none-match': '*' };
 
 /** Sends files that fit one request, and learns from the first of them what the store does. */
 export class ObjectWriter {
   private readonly trial = new Trial();
 
-  constructor(private readonly bucket: Bucket) {}
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly conditions: Conditions,
+  ) {}
 
   write(upload: Upload): Promise<Proof | 'taken'> {
     const { checksums, conditions } = this.bucket.traits;
@@ -28,12 +30,7 @@ export class ObjectWriter {
     if ((guarded && !traits.conditions) || this.bucket.unconfirmable) {
       const found = await head(this.bucket, upload);
       if (guarded && typeof found === 'object') return 'taken';
-      if (guarded && found === 'denied' && this.bucket.lacksConditions) throw cannotProtect('outage');
-      if (guarded && found === 'denied' && traits.conditions === undefined && !isFirst) {
-        // Only the condition would guard an earlier object, and no more than one file may rest on that untested.
-        await this.trial.sitOut(upload);
-        return this.write(upload);
-      }
+      if (guarded && found === 'denied' && !traits.conditions) await this.conditions.requireOnPut(upload);
     }
 
     const conditional = guarded && traits.conditions !== false;
@@ -66,15 +63,15 @@ export class ObjectWriter {
       return proof ?? (await confirmByReading(bucket, upload, etag));
     } catch (error) {
       if (!hasStatus(error, 412)) throw error;
-      if (condition === IF_ABSENT) bucket.testedCondition(true);
+      if (condition === IF_ABSENT) bucket.traits.conditions = true;
       return 'taken';
     }
   }
 
-  /** Sends a delivered file again. A store that ignores the condition only gets the same bytes twice. */
+  /** Sends a file again whose name we saw free. A store that ignores the condition only gets the same bytes twice. */
   private async tryCondition(upload: Upload): Promise<void> {
     try {
-      if ((await this.send(upload, IF_ABSENT)) !== 'taken') this.bucket.testedCondition(false);
+      if ((await this.send(upload, IF_ABSENT)) !== 'taken') this.bucket.traits.conditions ??= false;
     } catch (error) {
       if (!upload.signal.aborted && !(error instanceof Fault && error.kind === 'outage')) throw error;
       // The file is delivered all the same, and the next one will try again.

@@ -14,7 +14,7 @@ import {
 } from '@aws-sdk/client-s3';
 import type { Connection } from './connection.ts';
 import { DEFAULT_REGION } from './endpoint.ts';
-import { notFromS3 } from './refusal.ts';
+import { hasStatus, notFromS3 } from './refusal.ts';
 
 type Fields<Input> = Omit<Input, 'Bucket' | 'Key'>;
 
@@ -49,9 +49,12 @@ export class MultipartCalls {
     return this.call('CompleteMultipartUpload', (client) => client.send(command));
   }
 
+  /** Succeeds if the upload is gone already. */
   async abort(uploadId: string): Promise<void> {
     const command = new AbortMultipartUploadCommand({ ...PLACEHOLDERS, UploadId: uploadId });
-    await this.call('AbortMultipartUpload', (client) => client.send(command));
+    await this.call('AbortMultipartUpload', (client) => client.send(command)).catch((error: unknown) => {
+      if (!hasStatus(error, 404)) throw error;
+    });
   }
 
   private async call<Output>(

@@ -1,3 +1,4 @@
+import { publicPath } from '../source.ts';
 import type { RefusalCode } from './refusal.ts';
 
 export const JOB_STATES = ['PENDING', 'ACTIVE', 'VALIDATED', 'FAILED', 'CANCELLED', 'EXPIRED'] as const;
@@ -55,6 +56,7 @@ export function isOpen({ state }: { readonly state: JobState }): boolean {
 export function reportOf(job: Job): JobReport {
   const time = (at: number | undefined): string | undefined => (at === undefined ? at : new Date(at).toISOString());
   const times = { createdAt: time(job.createdAt), startedAt: time(job.startedAt), endedAt: time(job.endedAt) };
-  const fields = Object.entries<unknown>({ ...job, ...times, waitingSince: undefined, turn: undefined });
+  const path = publicPath(job.path);
+  const fields = Object.entries<unknown>({ ...job, ...times, path, waitingSince: undefined, turn: undefined });
   return Object.fromEntries(fields.filter(([, value]) => value !== undefined)) as unknown as JobReport;
 }

@@ -5,7 +5,9 @@ import type { DestinationCounters } from '../counters.ts';
 import { Fault, type Content, type Range, type Upload, type Write } from '../destination.ts';
 import { requireAnswering } from '../disk/answering.ts';
 import { FileChanged, OpenFile } from '../disk/open-file.ts';
+import { namesOf } from '../events.ts';
 import { isSending, type Checkpoint, type FileRecord } from '../queue/record.ts';
+import { publicPath } from '../source.ts';
 import { Headway } from './headway.ts';
 
 const PROGRESS_POINTS = 10;
@@ -232,10 +234,10 @@ export class Attempt implements Upload {
       if (!due || reported.percent === 100) return;
     }
     this.reported = { percent, at };
-    const destination = this.egress.settings.label;
+    const subject = { path: publicPath(path), size: version.size, ...namesOf(this.egress.settings) };
     this.context.emit({
       type: 'replication-progress',
-      context: { path, size: version.size, bytesDone, percent: Math.round(percent), destination, attempt: this.number },
+      context: { ...subject, bytesDone, percent: Math.round(percent), attempt: this.number },
     });
   }
 

@@ -1,14 +1,16 @@
 import { backoff } from '../backoff.ts';
 import type { Egress, InstanceContext } from '../context.ts';
 import type { Fault } from '../destination.ts';
+import { namesOf, type DestinationNames } from '../events.ts';
 import type { FileRecord } from '../queue/record.ts';
+import { publicPath } from '../source.ts';
 import type { Attempt } from './attempt.ts';
 import type { Link } from './link.ts';
 
 /** Charges a failed attempt to its file: sends it to back-off, or gives it up if its budget is spent. */
 export function charge(
   context: InstanceContext,
-  { key, settings: { label } }: Egress,
+  { key, settings }: Egress,
   record: FileRecord,
   { attempt, fault, link, probe }: { attempt: Attempt; fault: Fault; link: Link; probe: boolean },
 ): void {
@@ -17,7 +19,8 @@ export function charge(
   const { ledger } = queue.records;
   const { path } = record;
   const attempts = attempt.number;
-  const lastError = `${label}: ${fault.message}`;
+  const names = namesOf(settings);
+  const lastError = `${settings.name}: ${fault.message}`;
   const now = ledger.sendingTime();
   const { gained, wasted, restarts } = attempt.headway;
   const since = (gained ? undefined : record.legs[key]?.failure?.since) ?? now;
@@ -26,10 +29,21 @@ export function charge(
   if (fault.kind === 'permanent' || attempts >= (retry.maxAttempts ?? Infinity) || budgetLeft <= 0) {
     const bytesDone = attempt.saved?.acknowledged ?? 0;
     const inOutage = fault.kind === 'outage' && link.announced;
-    queue.exhaust(record, { attempts, lastError, destination: label, lastTry: Date.now(), bytesDone, inOutage });
+    queue.exhaust(record, {
+      attempts,
+      lastError,
+      destination: settings.label,
+      lastTry: Date.now(),
+      bytesDone,
+      inOutage,
+    });
     context.interrupt(path);
     attempt.counters.fail(attempt, fault, 'exhausted');
-    emit({ type: 'retries-exhausted', context: { path, destination: label, attempts }, message: fault.message });
+    emit({
+      type: 'retries-exhausted',
+      context: { path: publicPath(path), ...names, attempts },
+      message: fault.message,
+    });
     return;
   }
 
@@ -41,12 +55,12 @@ export function charge(
   const wait = heldUp && !wasted ? 0 : Math.min(budgetLeft, backoff(retry, failures));
   const suspect = !probe && !gained;
   queue.failed(record, key, { attempts, setbacks, restarts, since, dueAt: ledger.dueIn(wait), lastError, suspect });
-  announceRetry(context, label, attempt, fault, Math.max(wait, link.probeIn()));
+  announceRetry(context, names, attempt, fault, Math.max(wait, link.probeIn()));
 }
 
 export function announceRetry(
   { emit }: InstanceContext,
-  destination: string,
+  names: DestinationNames,
   attempt: Attempt,
   fault: Fault,
   waitMs: number,
@@ -55,7 +69,13 @@ export function announceRetry(
   const nextAttemptAt = new Date(Date.now() + waitMs).toISOString();
   emit({
     type: 'replication-failed',
-    context: { path: attempt.record.path, destination, attempt: attempt.number, willRetry: true, nextAttemptAt },
+    context: {
+      path: publicPath(attempt.record.path),
+      ...names,
+      attempt: attempt.number,
+      willRetry: true,
+      nextAttemptAt,
+    },
     message: fault.message,
   });
 }

@@ -6,6 +6,7 @@ import { log } from '../../common/log.ts';
 import type { Egress, InstanceContext } from '../context.ts';
 import { Fault } from '../destination.ts';
 import { FileChanged } from '../disk/open-file.ts';
+import { namesOf } from '../events.ts';
 import type { Claimant, Quota, Slots } from '../limits/slots.ts';
 import type { FileRecord } from '../queue/record.ts';
 import { Attempt, Interrupted, Paused } from './attempt.ts';
@@ -228,13 +229,13 @@ export class Lane implements Claimant {
   /** The destination has taken a file, or a part of one. */
   private gained(): void {
     const { announced } = this.link;
-    const destination = this.egress.settings.label;
+    const { settings } = this.egress;
     this.link.gained();
     this.stalled = false;
     if (announced || this.link.gains === 1) this.revive();
     if (!announced) return;
-    this.context.denials.recovered('egress', destination);
-    this.context.emit({ type: 'destination-unreachable', context: { destination }, active: false });
+    this.context.denials.recovered('egress', settings.name);
+    this.context.emit({ type: 'destination-unreachable', context: namesOf(settings), active: false });
     this.janitor.resume();
   }
 
@@ -266,10 +267,11 @@ export class Lane implements Claimant {
 
     const fault =
       error instanceof Fault ? error : new Fault(error instanceof SecretError ? 'outage' : 'file', messageOf(error));
-    if (fault.denied) context.denials.report('egress', egress.settings.label, fault.message);
+    if (fault.denied) context.denials.report('egress', egress.settings.name, fault.message);
     if (fault.kind === 'outage') {
       // It was under way when the destination went down, so it keeps its place and its budget.
-      if (link.outage && !probe) return announceRetry(context, egress.settings.label, attempt, fault, link.probeIn());
+      if (link.outage && !probe)
+        return announceRetry(context, namesOf(egress.settings), attempt, fault, link.probeIn());
       const suspect = !probe && !attempt.headway.gained && record.legs[egress.key]?.failure?.suspect;
       if (attempt.headway.wasted || (alone && !suspect)) this.wentDown(fault);
     }
@@ -281,8 +283,7 @@ export class Lane implements Claimant {
     const { announced } = link;
     link.failed(message, this.running, context.queue.records.ledger.sendingTime(), context.settings.retry);
     if (announced || !link.announced) return;
-    const destination = this.egress.settings.label;
-    context.emit({ type: 'destination-unreachable', context: { destination }, active: true, message });
+    context.emit({ type: 'destination-unreachable', context: namesOf(this.egress.settings), active: true, message });
   }
 }
 

@@ -1,5 +1,8 @@
 import type { Egress, InstanceContext } from '../context.ts';
 import { crcText } from '../crc32c.ts';
+import type { Receipt, Upload } from '../destination.ts';
+import { namesOf, type Confirmation } from '../events.ts';
+import { publicPath } from '../source.ts';
 import type { Attempt } from './attempt.ts';
 import { deliver, isDelivered } from './deliver.ts';
 
@@ -10,9 +13,8 @@ export async function transfer(
   attempt: Attempt,
 ): Promise<boolean> {
   const { record } = attempt;
-  const { path } = record;
   const { size, mtimeMs } = record.version;
-  const destination = egress.settings.label;
+  const subject = { path: publicPath(record.path), size, ...namesOf(egress.settings) };
   const earlier = record.legs[egress.key]?.delivery;
 
   const content = await attempt.open();
@@ -26,19 +28,26 @@ export async function transfer(
     attempt.counters.begin(attempt);
     const firstTry = attempt.number === 1 && !attempt.saved;
     if (firstTry && egress.key === queue.records.destinations[0]) counters.schedule.filesReleased++;
-    emit({ type: 'replication-started', context: { path, size, destination, attempt: attempt.number } });
+    emit({ type: 'replication-started', context: { ...subject, attempt: attempt.number } });
     const receipt = await deliver(attempt, egress, earlier);
     const crc = await content.crc32c();
     const delivery = { name: attempt.name, size, mtimeMs, crc };
-    const proven = attempt.verify === 'checksum' || receipt.checksum !== undefined;
+    const confirmation = confirmationOf(receipt, attempt.verify, crc);
+    const proven = confirmation.confirmedBy === 'checksum';
     // A change from here on is caught before the source is removed.
     queue.delivered(record, egress.key, proven ? delivery : { ...delivery, unproven: true }, true);
 
-    const { location, checksum = crcText(crc) } = receipt;
+    const { location } = receipt;
     attempt.counters.succeed(attempt, size);
-    emit({ type: 'replication-completed', context: { path, size, destination, bytes: size, location, checksum } });
+    emit({ type: 'replication-completed', context: { ...subject, bytes: size, location, ...confirmation } });
     return true;
   } finally {
     content.close();
   }
+}
+
+/** A receipt that names no checksum vouches for no more than `verify` asked of the destination. */
+function confirmationOf({ checksum }: Receipt, verify: Upload['verify'], crc: number): Confirmation {
+  if (checksum === undefined && verify !== 'checksum') return { confirmedBy: verify };
+  return { confirmedBy: 'checksum', checksum: checksum ?? crcText(crc) };
 }

@@ -12,6 +12,8 @@ export interface Behaviour {
   createOnly?: boolean;
   /** Publishes whatever arrives, as some emulators do. */
   ignoresChecksums?: boolean;
+  /** Ignores ifGenerationMatch. */
+  ignoresConditions?: boolean;
   /** Keeps no more than this of a chunk that is not the last. */
   keepsBytes?: number;
   /** Keeps the digests of objects and not their bytes, for benchmarks. */
@@ -105,7 +107,7 @@ export class Bucket {
       return refusal(400, `Provided ${label} "${expected[key]}" doesn't match calculated ${label} "${digests[key]}".`);
     }
     const earlier = this.objects.get(metadata.name)?.resource.generation;
-    if (ifGenerationMatch !== null && ifGenerationMatch !== (earlier ?? '0')) {
+    if (!this.behaviour.ignoresConditions && ifGenerationMatch !== null && ifGenerationMatch !== (earlier ?? '0')) {
       return refusal(412, 'At least one of the pre-conditions you specified did not hold.');
     }
     if (earlier && this.behaviour.createOnly)

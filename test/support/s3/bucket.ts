@@ -53,6 +53,8 @@ const KEPT_HEADERS = /^(content-type$|x-amz-meta-|x-amz-storage-class$|x-amz-ser
 /** One bucket's contents and the operations on them. */
 export class Bucket {
   readonly objects = new Map<string, StoredObject>();
+  /** The product's own test objects, kept apart so that `objects` holds only files. */
+  readonly checks = new Map<string, StoredObject>();
   readonly uploads = new Map<string, OpenUpload>();
 
   constructor(private readonly behaviour: Behaviour) {}
@@ -94,7 +96,7 @@ export class Bucket {
     const { body, md5, checksum } = readPayload(headers, raw, this.behaviour);
     this.checkCondition(key, headers);
     const etag = this.etag(md5, headers);
-    this.objects.set(key, { body, etag, checksum, headers });
+    this.holderOf(key).set(key, { body, etag, checksum, headers });
     return { headers: { etag, ...pick(headers, /^x-amz-server-side-enc/), ...this.checksumHeader(checksum) } };
   }
 
@@ -163,7 +165,7 @@ export class Bucket {
 
     const md5 = digest('md5', Buffer.concat(parts.map((part) => part.md5)));
     const etag = this.etag(md5, upload.headers, `-${parts.length}`);
-    this.objects.set(call.key, { body, etag, checksum, headers: upload.headers });
+    this.holderOf(call.key).set(call.key, { body, etag, checksum, headers: upload.headers });
     this.uploads.delete(call.uploadId!);
     const fields = { Key: call.key, ETag: etag, [`Checksum${algorithm?.toUpperCase()}`]: checksum?.value };
     return { body: xml('CompleteMultipartUploadResult', fields) };
@@ -175,6 +177,10 @@ export class Bucket {
     if (!object) throw new Refusal(404, 'NoSuchKey');
     const checksum = headers['x-amz-checksum-mode'] === 'ENABLED' ? this.checksumHeader(object.checksum) : {};
     return { headers: { etag: object.etag, ...pick(object.headers, KEPT_HEADERS), ...checksum }, body: object.body };
+  }
+
+  private holderOf(key: string) {
+    return /(^|\/)\.file-replicator-check$/.test(key) ? this.checks : this.objects;
   }
 
   private openUpload({ key, uploadId }: Call) {
@@ -191,7 +197,7 @@ export class Bucket {
     if (headers['if-none-match'] !== '*' || this.behaviour.conditions === 'refused') {
       throw new Refusal(501, 'NotImplemented', 'A header you provided implies functionality that is not implemented');
     }
-    if (this.objects.has(key)) throw new Refusal(412, 'PreconditionFailed');
+    if (this.holderOf(key).has(key)) throw new Refusal(412, 'PreconditionFailed');
   }
 
   private etag(md5: Buffer, headers: IncomingHttpHeaders, suffix = '') {

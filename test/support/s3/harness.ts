@@ -37,11 +37,9 @@ export async function connect(
   const s3 = await startS3(options);
   onTestFinished(s3.close);
   stubEnv({ AWS_CA_BUNDLE: s3.caFile });
-  const marks = new Map<string, true>();
-  const unguarded = { get: marks.get.bind(marks), put: marks.set.bind(marks), remove: marks.delete.bind(marks) };
   /** Another destination, as after a restart. */
   const restart = async () => {
-    const destination = await createS3Destination(s3Egress({ endpointUrl: s3.url, ...egress }), credentials, unguarded);
+    const destination = await createS3Destination(s3Egress({ endpointUrl: s3.url, ...egress }), credentials);
     onTestFinished(() => destination.close());
     return destination;
   };

@@ -131,6 +131,7 @@ export async function startS3(given: S3Options = {}) {
     options,
     requests,
     objects: bucket.objects,
+    checks: bucket.checks,
     /** Open multipart uploads, by id. Clear it to make them vanish. */
     uploads: bucket.uploads,
     put: bucket.put.bind(bucket),

@@ -1,0 +1,69 @@
+import { onAbort } from '../common/abort.ts';
+import { undatedPart } from '../config/template.ts';
+import { Fault, type Upload } from '../engine/destination.ts';
+import { uploadOf } from './memory-upload.ts';
+
+export const CHECK_NAME = '.file-replicator-check';
+
+/**
+ * Tests whether a store keeps one kind of conditional write off a taken name. It writes an empty object of our own, so
+ * no file is at stake. Only a pass is remembered: a store that failed may be mended at any time.
+ */
+export class ConditionCheck {
+  passed = false;
+  private running: Promise<boolean> | undefined;
+
+  constructor(
+    private readonly prefix: string,
+    /** Writes on the condition that the name is free. */
+    private readonly write: (empty: Upload<never>) => Promise<unknown>,
+    private readonly meansTaken: (error: unknown) => boolean,
+  ) {}
+
+  /** Uploads that ask at the same time share one test. */
+  async passes(upload: Upload): Promise<boolean> {
+    while (this.running) {
+      const verdict = await verdictOf(this.running, upload.signal);
+      upload.signal.throwIfAborted();
+      if (verdict !== undefined) return verdict;
+    }
+    return this.passed || (this.running = this.run(upload).finally(() => (this.running = undefined)));
+  }
+
+  private async run(upload: Upload): Promise<boolean> {
+    // Write permissions often end at the prefix.
+    const name = undatedPart(this.prefix) + CHECK_NAME;
+    const given = { name, overwrite: false, signal: upload.signal, save: () => Promise.resolve() };
+    const empty = { ...uploadOf(Buffer.alloc(0), given), checkpoint: undefined, alive: () => upload.alive() };
+    try {
+      // The first write takes the name, unless an earlier test did.
+      await this.write(empty);
+      await this.write(empty);
+      return false;
+    } catch (cause) {
+      if (this.meansTaken(cause)) return (this.passed = true);
+      if (!(cause instanceof Fault) || upload.signal.aborted) throw cause;
+      // Whatever is wrong with the test is no reason to give up the file that waits for it.
+      const kind = cause.kind === 'permanent' ? 'outage' : cause.kind;
+      throw new Fault(kind, `Cannot write ${name} to test the store: ${cause.message}`, {
+        cause,
+        denied: cause.denied,
+      });
+    }
+  }
+}
+
+/** Undefined if the wait is aborted or the test fails, which the upload that ran it reports. */
+function verdictOf(test: Promise<boolean>, signal: AbortSignal): Promise<boolean | undefined> {
+  return new Promise((resolve) => {
+    const stopListening = onAbort(signal, () => resolve(undefined));
+    void test.then(resolve, () => resolve(undefined)).finally(stopListening);
+  });
+}
+
+/** For a store that may overwrite in spite of a condition, where we may not look first either. */
+export function cannotProtect(kind: 'outage' | 'file', permission: string): Fault {
+  const problem = 'The store does not honour conditional writes and refuses a look-up';
+  const advice = `allow ${permission}, or set onExisting to overwrite`;
+  return new Fault(kind, `${problem}, so an earlier object could be lost: ${advice}`, { denied: true });
+}
