@@ -2,7 +2,7 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import ts from 'typescript-eslint';
 
-const ground = ['common', 'config', 'protocol', 'schedule', 'store'];
+const ground = ['common', 'config', 'fs', 'protocol', 'schedule', 'store'];
 const adapters = ['control', 'destinations', 'sources', 'telemetry'];
 const layers = [...ground, ...adapters, 'engine', 'platform', 'app', 'cli'];
 
@@ -10,7 +10,8 @@ const layers = [...ground, ...adapters, 'engine', 'platform', 'app', 'cli'];
 const mayImport = {
   common: [],
   schedule: ['common'],
-  store: ['common'],
+  fs: ['common'],
+  store: ['common', 'fs'],
   config: ['common', 'schedule'],
   protocol: ['common', 'config'],
   engine: ground,

@@ -35,9 +35,11 @@ function nativeFiles(cpu: string): Files {
     `node_modules/@node-rs/crc32-linux-${cpu}-gnu`,
     `node_modules/@parcel/watcher-linux-${cpu}-glibc`,
   ];
+  const koffi = `node_modules/@koromix/koffi-linux-${cpu}`;
   const readFrom = (root: string): Files =>
     read(root, [
       ...packages.flatMap((folder) => list(root, folder)).filter((path) => !/(\.md|\.musl\.node)$/.test(path)),
+      ...['package.json', 'index.js', `linux_${cpu}/koffi.node`].map((file) => `${koffi}/${file}`),
       'node_modules/aws-crt/package.json',
       `node_modules/aws-crt/dist/bin/linux-${cpu}-glibc/aws-crt-nodejs.node`,
       'node_modules/lmdb/package.json',

@@ -39,7 +39,7 @@ export const nativeAddons: Plugin = {
       'let MsgpackrEncoder',
     );
 
-    build.onResolve({ filter: /\.node$|^@node-rs\/crc32-|^aws-crt\/package\.json$/ }, () => ({ external: true }));
+    build.onResolve({ filter: /\.node$|^@node-rs\/crc32-|^@koromix\/koffi-|^aws-crt\/package\.json$/ }, () => ({ external: true }));
     build.onResolve({ filter: /^lmdb$/ }, ({ kind }) => (kind === 'require-resolve' ? { external: true } : undefined));
 
     build.onResolve({ filter: /^aws-crt$/ }, ({ importer }) =>

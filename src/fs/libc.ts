@@ -1,0 +1,98 @@
+/** The few Linux system calls that Node does not offer. */
+import { closeSync, constants, openSync } from 'node:fs';
+import { constants as os } from 'node:os';
+import { getSystemErrorName } from 'node:util';
+import koffi from 'koffi';
+import { codeOf } from '../common/errors.ts';
+
+const F_SETSIG = 10;
+const F_SETLEASE = 1024;
+const F_RDLCK = 0;
+const POSIX_FADV_DONTNEED = 4;
+const O_CLOEXEC = 0o2000000;
+
+type Call<Args extends unknown[]> = (...args: Args) => number;
+
+export const IS_LINUX = process.platform === 'linux';
+
+/** Looked up at the first call, since macOS lacks most of them. */
+function declare<Args extends unknown[]>(prototype: string): Call<Args> {
+  let call: Call<Args> | undefined;
+  return (...args) => (call ??= koffi.load(null).func(prototype) as Call<Args>)(...args);
+}
+
+const fcntl = declare<[number, number, number]>('int fcntl(int, int, int)');
+const fadvise = declare<[number, number, number, number]>('int posix_fadvise(int, int64_t, int64_t, int)');
+const read = declare<[number, Buffer, number]>('long read(int, void *, size_t)');
+const init = declare<[number]>('int inotify_init1(int)');
+const addWatch = declare<[number, Buffer, number]>('int inotify_add_watch(int, const void *, uint32_t)');
+const removeWatch = declare<[number, number]>('int inotify_rm_watch(int, int)');
+
+function systemError(call: string, errno: number): Error {
+  const code = getSystemErrorName(-errno);
+  return Object.assign(new Error(`${code}: ${call} failed`), { code });
+}
+
+function checked(call: string, result: number): number {
+  if (result < 0) throw systemError(call, koffi.errno());
+  return result;
+}
+
+/** Drops a flushed file from the page cache, so that the next read comes from the device. */
+export function dropCache(descriptor: number): void {
+  const errno = IS_LINUX ? fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED) : 0;
+  if (errno !== 0) throw systemError('posix_fadvise', errno);
+}
+
+/**
+ * Whether any process has the file open or mapped for writing. The kernel grants a read lease only if none has.
+ * Undefined if it will not say: only a file's owner and root may ask, and not on every file system.
+ */
+export function isOpenForWriting(path: string | Buffer): boolean | undefined {
+  let descriptor: number;
+  try {
+    descriptor = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  } catch (error) {
+    // A file server such as Samba holds a write lease for its client.
+    if (codeOf(error) === 'EAGAIN') return true;
+    if (codeOf(error) === 'EACCES') return undefined;
+    throw error;
+  }
+  try {
+    // A writer that comes during the lease would raise SIGIO, which ends the process. SIGURG is ignored.
+    checked('fcntl', fcntl(descriptor, F_SETSIG, os.signals.SIGURG));
+    if (fcntl(descriptor, F_SETLEASE, F_RDLCK) === 0) return false;
+    return koffi.errno() === os.errno.EAGAIN || undefined;
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+export const inotify = {
+  init: (): number => checked('inotify_init1', init(constants.O_NONBLOCK | O_CLOEXEC)),
+
+  addWatch(descriptor: number, path: string | Buffer, mask: number): number {
+    return checked('inotify_add_watch', addWatch(descriptor, Buffer.concat([Buffer.from(path), Buffer.of(0)]), mask));
+  },
+
+  /** False if the kernel had ended the watch already. */
+  removeWatch: (descriptor: number, watch: number): boolean => removeWatch(descriptor, watch) === 0,
+
+  /** Returns how many bytes of events there were. Node's own read would build an exception for none. */
+  read(descriptor: number, buffer: Buffer): number {
+    const count = read(descriptor, buffer, buffer.length);
+    return count < 0 && koffi.errno() === os.errno.EAGAIN ? 0 : checked('read', count);
+  },
+};
+
+/** Calls `onReadable` once when the descriptor can be read, and again after each `resume`. */
+export function pollReadable(descriptor: number, onReadable: () => void): { resume(): void; close(): void } {
+  const ready = (): void => {
+    poll.stop();
+    // koffi calls from outside Node's callback scope, where promises would not advance.
+    setImmediate(onReadable);
+  };
+  const poll = koffi.node.poll(descriptor, ready);
+  poll.unref();
+  return { resume: () => poll.start(ready), close: () => poll.close() };
+}
