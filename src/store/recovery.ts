@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { existsSync, renameSync, rmSync, statfsSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isFull } from '../common/errors.ts';
 import { log } from '../common/log.ts';
@@ -10,7 +10,7 @@ export const DAMAGED_EXIT_CODE = 3;
 const FATAL_SIGNALS = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGTRAP', 'SIGFPE', 'SIGILL'];
 const NEW_STORE_BYTES = 256 * 1024;
 const NEW_STORE_FILES = 8;
-const ROOM_POLL_MS = 1000;
+export const ROOM_POLL_MS = 1000;
 
 /**
  * Moves a damaged store out of the way, and says why. Reading one can kill the process, so `reader`, a script that
@@ -38,18 +38,21 @@ function findDamage(path: string, reader: string): Promise<string | undefined> {
   });
 }
 
-/** On a full disk, LMDB kills the process that tries to make a store. */
-export function requireRoom(directory: string, path: string): void {
-  if (existsSync(join(path, 'data.mdb')) && existsSync(join(path, 'lock.mdb'))) return;
-  const { bavail, bfree, blocks, bsize, ffree, files } = statfsSync(directory);
-  const hasBytes = blocks === 0 || (process.getuid?.() === 0 ? bfree : bavail) * bsize >= NEW_STORE_BYTES;
-  if (hasBytes && (files === 0 || ffree >= NEW_STORE_FILES)) return;
-  if (!existsSync(`${path}.damaged`)) throw Object.assign(new Error('The disk is full'), { code: 'ENOSPC' });
-  rmSync(`${path}.damaged`, { recursive: true });
-  requireRoom(directory, path);
+/** Whether a store fits, if need be in place of a damaged one. On a full disk, making one kills the process. */
+export function makeRoom(path: string): boolean {
+  if (existsSync(join(path, 'data.mdb')) && existsSync(join(path, 'lock.mdb'))) return true;
+  if (!hasRoom(dirname(path))) rmSync(`${path}.damaged`, { recursive: true, force: true });
+  return hasRoom(dirname(path));
 }
 
-/** A service waits for room, since it may not be restarted. */
+/** Whether a new store fits, with this much in it. */
+export function hasRoom(directory: string, bytes = 0): boolean {
+  const { bavail, bfree, blocks, bsize, ffree, files } = statfsSync(directory);
+  const hasBytes = blocks === 0 || (process.getuid?.() === 0 ? bfree : bavail) * bsize >= NEW_STORE_BYTES + bytes;
+  return hasBytes && (files === 0 || ffree >= NEW_STORE_FILES);
+}
+
+/** With no room in memory either, a service waits for some, since it may not be restarted. */
 export async function withRoom<Opened>(directory: string, wait: boolean, open: () => Promise<Opened>): Promise<Opened> {
   const problem = `There is no room for a state store in ${directory}`;
   for (let turn = 0; ; turn++) {

@@ -1,13 +1,10 @@
-import { mkdirSync } from 'node:fs';
-import { join } from 'node:path';
 import { setImmediate as nextTurn, setTimeout as delay } from 'node:timers/promises';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { Pace } from '../common/pace.ts';
-import { openDatabase, write, type Database } from './database.ts';
-import { Headroom } from './headroom.ts';
-import { lockDirectory, type Lock } from './lock.ts';
-import { requireRoom, setAsideIfDamaged, withRoom } from './recovery.ts';
+import { write } from './database.ts';
+import { Location } from './location.ts';
+import { ROOM_POLL_MS, withRoom } from './recovery.ts';
 
 /** Under load, larger groups spare the flash and the CPU. The few commits of a lone file need not wait. */
 const COMMIT_SPACING_MS = 25;
@@ -32,7 +29,7 @@ export interface Page {
 export interface StoreOptions {
   /** The script that checks the store for damage first. */
   readonly reader?: string;
-  /** Wait for a full disk to have room for a new store, rather than fail. */
+  /** If neither the disk nor memory has room for a new store, wait for some rather than fail. */
   readonly waitForRoom?: boolean;
 }
 
@@ -52,39 +49,25 @@ export class Store {
   private failing = false;
   private closed = false;
   private readonly listeners = new Set<() => void>();
+  private readonly roomPoll: NodeJS.Timeout | undefined;
 
-  private constructor(
-    private readonly db: Database,
-    private readonly lock: Lock,
-    private readonly headroom: Headroom,
-    /** Says what was wrong with the store that this one replaces. */
-    readonly damage: string | undefined,
-  ) {}
-
-  static open(directory: string, { reader, waitForRoom = false }: StoreOptions = {}): Promise<Store> {
-    return withRoom(directory, waitForRoom, () => Store.tryOpen(directory, reader));
+  private constructor(private readonly location: Location) {
+    // Each commit tries the move to the disk, and room may come while there is nothing to commit.
+    if (location.inMemory) this.roomPoll = setInterval(() => this.schedule(), ROOM_POLL_MS).unref();
   }
 
-  private static async tryOpen(directory: string, reader: string | undefined): Promise<Store> {
-    mkdirSync(directory, { recursive: true, mode: 0o700 });
-    const lock = await lockDirectory(directory);
-    try {
-      const path = join(directory, 'store');
-      const damage = reader && (await setAsideIfDamaged(path, reader));
-      requireRoom(directory, path);
-      const db = await openDatabase(path);
-      const headroom = new Headroom(db, path);
-      await headroom.restore();
-      return new Store(db, lock, headroom, damage);
-    } catch (error) {
-      await lock.release();
-      throw error;
-    }
+  static async open(directory: string, { reader, waitForRoom = false }: StoreOptions = {}): Promise<Store> {
+    return new Store(await withRoom(directory, waitForRoom, () => Location.open(directory, reader)));
+  }
+
+  /** Says what was wrong with the store that this one replaces. */
+  get damage(): string | undefined {
+    return this.location.damage;
   }
 
   /** The disk is full. */
   get shortOfRoom(): boolean {
-    return this.headroom.short;
+    return this.location.shortOfRoom;
   }
 
   /** Whether every write so far is on disk. */
@@ -94,7 +77,7 @@ export class Store {
 
   get(key: string): unknown {
     if (this.pending.has(key)) return this.pending.get(key);
-    return this.committing.has(key) ? this.committing.get(key) : this.db.get(key);
+    return this.committing.has(key) ? this.committing.get(key) : this.location.db.get(key);
   }
 
   /** Whether the last write to this key is on disk. */
@@ -113,7 +96,7 @@ export class Store {
     const [first, end] = reverse ? [beyond, prefix] : [prefix, beyond];
     const start = after === undefined ? first : prefix + after;
     const entries: Entry<unknown>[] = [];
-    for (const { key, value } of this.db.getRange({ start, end, limit, reverse, exclusiveStart: true })) {
+    for (const { key, value } of this.location.db.getRange({ start, end, limit, reverse, exclusiveStart: true })) {
       entries.push({ key: key.slice(prefix.length), value });
     }
     return entries;
@@ -142,11 +125,11 @@ export class Store {
 
   async close(): Promise<void> {
     this.closed = true;
+    clearInterval(this.roomPoll);
     this.listeners.clear();
     // A failure has been logged, and what it loses is found again by the next scan.
     await Promise.allSettled([this.commit()]);
-    await this.db.close();
-    await this.lock.release();
+    await this.location.close();
   }
 
   private schedule(): void {
@@ -158,7 +141,8 @@ export class Store {
   private async commitAfter(previous: Promise<void>): Promise<void> {
     const hurried = new Promise<void>((resolve) => (this.endWait = resolve));
     await Promise.allSettled([previous]);
-    await this.headroom.restore();
+    await this.location.maintain();
+    if (!this.location.inMemory) clearInterval(this.roomPoll);
     // Hurried commits run up no debt for later ones to wait off.
     const turns = this.lastWrites < BULK_WRITES ? 1 : 2;
     const wait = this.pace.reserve(turns, turns * COMMIT_SPACING_MS) ?? turns * COMMIT_SPACING_MS;
@@ -170,7 +154,7 @@ export class Store {
     this.lastWrites = this.pending.size;
     this.pending = new Map();
     try {
-      await write(this.db, this.committing);
+      await write(this.location.db, this.committing);
     } catch (error) {
       this.pending = new Map([...this.committing, ...this.pending]);
       throw error;

@@ -1,0 +1,39 @@
+import { createHash } from 'node:crypto';
+import { existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rmdirSync } from 'node:fs';
+import { basename, dirname, join, resolve } from 'node:path';
+import { messageOf } from '../common/errors.ts';
+import { log } from '../common/log.ts';
+
+/** Stands in for a state directory whose disk is full. It outlives the process, but not a reboot. */
+export class MemoryDirectory {
+  readonly path: string;
+
+  constructor(stateDirectory: string) {
+    const id = createHash('sha256').update(realPathOf(resolve(stateDirectory)));
+    this.path = `/dev/shm/file-replicator-${id.digest('hex').slice(0, 16)}`;
+  }
+
+  /** Anyone can make an entry in /dev/shm, so only a private directory of our own counts. */
+  exists(): boolean {
+    const stats = existsSync(this.path) ? lstatSync(this.path) : undefined;
+    return stats?.isDirectory() === true && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0;
+  }
+
+  /** Tells whether it can be used. */
+  make(): boolean {
+    try {
+      if (!existsSync(this.path)) mkdirSync(this.path, 0o700);
+    } catch (error) {
+      log.debug(`Cannot keep state in memory: ${messageOf(error)}`);
+    }
+    return this.exists();
+  }
+
+  removeIfEmpty(): void {
+    if (this.exists() && readdirSync(this.path).length === 0) rmdirSync(this.path);
+  }
+}
+
+function realPathOf(path: string): string {
+  return existsSync(path) ? realpathSync(path) : join(realPathOf(dirname(path)), basename(path));
+}
