@@ -2,6 +2,7 @@ import { access, constants, opendir } from 'node:fs/promises';
 import { messageOf } from '../common/errors.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import { answers } from '../engine/disk/answering.ts';
+import { NotMounted } from '../engine/disk/declared-mounts.ts';
 import { makeDirectory } from '../engine/disk/durable.ts';
 import type { Volumes } from '../engine/disk/volumes.ts';
 import type { DirectoryRole } from '../engine/events.ts';
@@ -29,7 +30,10 @@ export async function askDirectories(instances: readonly InstanceSettings[]): Pr
   await Promise.all(directories.map(({ path }) => answers(path)));
 }
 
-/** An ingress directory must be there to be listed. A spool and the others are made, and must be writable. */
+/**
+ * An ingress directory must be there to be listed. A spool and the others are made, and must be writable. An egress
+ * that is not mounted is that destination's outage. Throws for such a spool, which no policy may start without.
+ */
 export async function checkDirectories(instance: InstanceSettings, volumes: Volumes): Promise<Violation[]> {
   const violations: Violation[] = [];
   for (const { role, path } of [{ role: 'ingress' as const, path: instance.ingress.path }, ...outputsOf(instance)]) {
@@ -39,6 +43,8 @@ export async function checkDirectories(instance: InstanceSettings, volumes: Volu
       else await makeDirectory(path);
       await access(path, constants.X_OK | (role === 'ingress' ? constants.R_OK : constants.W_OK));
     } catch (error) {
+      if (error instanceof NotMounted && role === 'egress') continue;
+      if (error instanceof NotMounted && role === 'ingress' && instance.ingress.records) throw error;
       violations.push({ role, path, message: messageOf(error) });
     }
   }

@@ -1,11 +1,13 @@
-import { closeSync, constants, fstatSync, ftruncateSync, type Stats } from 'node:fs';
+import { closeSync, fstatSync, ftruncateSync, type Stats } from 'node:fs';
 import { chmod, readFile, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { codeOf, ignoreMissing, isDenied, isFull, messageOf } from '../common/errors.ts';
 import type { LocalEgress } from '../config/settings.ts';
 import { Fault, type Destination, type FaultKind, type Receipt, type Upload } from '../engine/destination.ts';
 import { requireAnswering } from '../engine/disk/answering.ts';
-import { fsync, open, rename, unlink } from '../engine/disk/calls.ts';
+import { fsync, rename, unlink } from '../engine/disk/calls.ts';
+import { ignoreModeless, openCopy } from '../engine/disk/copy-mode.ts';
+import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
 import { flushDirectory, flushPath, makeDirectory, renameIfFree, statOf, writeAll } from '../engine/disk/durable.ts';
 import { sameBytes, withFile, type OpenFile } from '../engine/disk/open-file.ts';
 import { probeWritable, sameDirectory, type Volumes } from '../engine/disk/volumes.ts';
@@ -45,8 +47,11 @@ export class LocalDestination implements Destination<PartFile> {
     return this.guarded(async () => {
       const location = this.locate(upload.name);
       if (upload.overwrite) occupant(location, upload);
-      const { fsync: durable, fileMode, path } = this.settings;
-      const files = new LocalFiles(upload, durable, fileMode, () => this.volumes.requireMounted(path));
+      const files = new LocalFiles(upload, this.settings.fsync, this.settings.fileMode, () => {
+        this.volumes.requireMounted(this.settings.path);
+        // A prefix or a subfolder may lead onto a mount of its own.
+        requireDeclaredMounts(dirname(location));
+      });
       return (await this.parts.send(upload, location, files)) ? { location } : 'taken';
     });
   }
@@ -67,7 +72,10 @@ export class LocalDestination implements Destination<PartFile> {
   }
 
   probe(): Promise<string> {
-    return this.guarded(() => Promise.resolve(probeWritable(this.settings.path)));
+    return this.guarded(() => {
+      requireDeclaredMounts(this.settings.path);
+      return Promise.resolve(probeWritable(this.settings.path));
+    });
   }
 
   read(name: string): Promise<string | undefined> {
@@ -113,8 +121,7 @@ class LocalFiles implements FileSystem {
   async open({ path, length }: PartFile, fresh: boolean): Promise<PartWriter> {
     this.requireMounted();
     await makeDirectory(dirname(path));
-    const flags = constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW;
-    const descriptor = await open(path, flags, (this.mode ?? 0o666) | 0o600);
+    const descriptor = await openCopy(path, this.upload.content);
     let position = 0;
     try {
       if (length > 0 && fstatSync(descriptor).size >= length) position = length;
@@ -169,11 +176,6 @@ class LocalFiles implements FileSystem {
     // The blocks kept for root count too: a file that might fit must be tried.
     return volume?.blocks ? volume.bfree * volume.bsize : undefined;
   }
-}
-
-/** FAT and some shares take their permissions from the mount. */
-function ignoreModeless(error: unknown): void {
-  if (!['EPERM', 'ENOTSUP', 'ENOSYS'].includes(codeOf(error) ?? '')) throw error;
 }
 
 /** What is at a final name. If a link or a bind mount makes that the source itself, it must never pass for a copy. */

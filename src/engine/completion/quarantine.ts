@@ -3,8 +3,9 @@ import { basename, dirname, join, relative } from 'node:path';
 import pLimit from 'p-limit';
 import { sortable, type Table } from '../../store/table.ts';
 import type { InstanceContext } from '../context.ts';
+import { modeOfCopy } from '../destination.ts';
 import { requireAnswering } from '../disk/answering.ts';
-import { exists, flushPath } from '../disk/durable.ts';
+import { exists, flushPath, statOf } from '../disk/durable.ts';
 import { fitName } from '../disk/names.ts';
 import { realPathOf } from '../disk/volumes.ts';
 import type { Exhaustion, FileRecord } from '../queue/record.ts';
@@ -39,7 +40,8 @@ export class Quarantine {
     const note = { instance, relpath, lastError, attempts, firstSeen, lastTry, destination, bytesDone };
     const place = async (target: string): Promise<void> => {
       try {
-        await writeFile(sidecarOf(target), `${JSON.stringify(note, undefined, 2)}\n`);
+        const mode = modeOfCopy(statOf(from)?.mode ?? 0);
+        await writeFile(sidecarOf(target), `${JSON.stringify(note, undefined, 2)}\n`, { mode });
         await flushPath(sidecarOf(target));
         await move(from, target, completion, () => this.context.volumes.requireMounted(failedDir));
       } catch (error) {

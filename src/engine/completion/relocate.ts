@@ -1,15 +1,17 @@
-import { constants, lstatSync } from 'node:fs';
-import { copyFile, rm, utimes } from 'node:fs/promises';
+import { closeSync, futimesSync, lstatSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import { codeOf, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import type { CompletionSettings } from '../../config/settings.ts';
 import { requireAnswering } from '../disk/answering.ts';
-import { rename, unlink } from '../disk/calls.ts';
-import { exists, flushDirectory, flushPath, makeDirectory } from '../disk/durable.ts';
+import { fsync, rename, unlink } from '../disk/calls.ts';
+import { openCopy } from '../disk/copy-mode.ts';
+import { requireDeclaredMounts } from '../disk/declared-mounts.ts';
+import { exists, flushDirectory, makeDirectory, writeAll } from '../disk/durable.ts';
 import { firstFreeName, fitName } from '../disk/names.ts';
-import { sameBytes, withFile } from '../disk/open-file.ts';
+import { sameBytes, withFile, type OpenFile } from '../disk/open-file.ts';
 import { sameVersion } from '../version.ts';
 
 const copySlots = pLimit(4);
@@ -23,6 +25,7 @@ export async function withTarget(
   use: (target: string) => Promise<void>,
   namesFor = (candidate: string): string[] => [candidate],
 ): Promise<string> {
+  requireDeclaredMounts(dirname(wanted));
   await makeDirectory(dirname(wanted));
   const isTaken = (candidate: string): boolean =>
     namesFor(candidate).some((name) => reserved.has(name) || exists(name));
@@ -78,9 +81,8 @@ async function copyAcross(from: string, to: string, byChecksum: boolean, require
   const temporary = partIn(dirname(to), from);
   const original = lstatSync(from);
   try {
-    await copyFile(from, temporary, constants.COPYFILE_FICLONE);
-    await utimes(temporary, original.atime, original.mtime);
-    await flushPath(temporary);
+    await rm(temporary, { force: true });
+    await withFile(from, (source) => writeCopy(source, temporary, original.atime));
     const matches = byChecksum
       ? await withFile(from, (source) => withFile(temporary, (copy) => sameBytes(source, copy)))
       : lstatSync(temporary).size === original.size;
@@ -92,4 +94,20 @@ async function copyAcross(from: string, to: string, byChecksum: boolean, require
     throw error;
   }
   await flushDirectory(dirname(to));
+}
+
+/** `copyFile` would give the source's mode to a file of another group. */
+async function writeCopy(source: OpenFile, path: string, atime: Date): Promise<void> {
+  const descriptor = await openCopy(path, source);
+  try {
+    let position = 0;
+    await source.read(async (chunk) => {
+      await writeAll(descriptor, chunk, position);
+      position += chunk.length;
+    });
+    futimesSync(descriptor, atime, source.mtimeMs / 1000);
+    await fsync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
 }

@@ -1,11 +1,13 @@
 import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
-import { dirname, join, relative, sep } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import type { Store } from '../../store/store.ts';
 import { Table, textKey } from '../../store/table.ts';
-import { Fault } from '../destination.ts';
 import { isSilent, requireAnswering, unanswered } from './answering.ts';
+import { isWithin, NotMounted, requireDeclaredMounts } from './declared-mounts.ts';
 
-/** Remembers the mount that each directory is on, so that the empty mount point is never taken for it. */
+export { isWithin };
+
+/** Knows the mount of each directory, as declared or as last seen, so that a bare mount point is never taken for it. */
 export class Volumes {
   private readonly mounts: Table<string>;
   private readonly devices = new Map<string, number>();
@@ -22,22 +24,18 @@ export class Volumes {
 
   requireMounted(directory: string): void {
     if (isSilent(directory)) throw unanswered(directory);
+    requireDeclaredMounts(directory);
     const existing = nearestExisting(directory);
     const { dev } = statSync(existing);
     if (dev === this.devices.get(directory)) return;
     const current = mountPointOf(realpathSync(existing));
     const remembered = this.mounts.get(textKey(directory));
     if (remembered !== undefined && remembered !== current && isWithin(current, remembered)) {
-      throw new Fault('outage', `${remembered}, which holds ${directory}, is not mounted`);
+      throw new NotMounted(remembered, directory);
     }
     if (remembered !== current) this.mounts.put(textKey(directory), current);
     this.devices.set(directory, dev);
   }
-}
-
-/** Whether `path` is `directory` or lies below it. */
-export function isWithin(directory: string, path: string): boolean {
-  return path === directory || path.startsWith(directory.endsWith(sep) ? directory : directory + sep);
 }
 
 /** The real path that a directory has, or will have once it is made. On a silent share, its spelling must do. */

@@ -1,0 +1,42 @@
+import { closeSync, constants, fchmodSync, fstatSync, statSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { codeOf } from '../../common/errors.ts';
+import { modeOfCopy, type Content } from '../destination.ts';
+import { open } from './calls.ts';
+
+const WRITE_FLAGS = constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW;
+const SET_GROUP_ID = 0o2000;
+
+/** Opens a copy for writing, and makes it if need be. From its first moment it is no wider than its source. */
+export async function openCopy(path: string, { mode, gid }: Pick<Content, 'mode' | 'gid'>): Promise<number> {
+  const groupMatters = modeOfCopy(mode, true) !== modeOfCopy(mode);
+  const descriptor = await open(path, WRITE_FLAGS, modeOfCopy(mode, groupMatters && groupOfNew(path) === gid));
+  try {
+    // A share may choose another group, and a part that is resumed has the mode of its time.
+    const found = fstatSync(descriptor);
+    const narrowed = found.mode & modeOfCopy(mode, found.gid === gid);
+    if (narrowed !== (found.mode & 0o777)) setMode(descriptor, narrowed);
+    return descriptor;
+  } catch (error) {
+    closeSync(descriptor);
+    throw error;
+  }
+}
+
+function setMode(descriptor: number, mode: number): void {
+  try {
+    fchmodSync(descriptor, mode);
+  } catch (error) {
+    ignoreModeless(error);
+  }
+}
+
+/** FAT and some shares take their permissions from the mount. */
+export function ignoreModeless(error: unknown): void {
+  if (!['EPERM', 'ENOTSUP', 'ENOSYS'].includes(codeOf(error) ?? '')) throw error;
+}
+
+function groupOfNew(path: string): number | undefined {
+  const directory = statSync(dirname(path));
+  return directory.mode & SET_GROUP_ID ? directory.gid : process.getegid?.();
+}
