@@ -1,10 +1,13 @@
 import { S3 } from '@aws-sdk/client-s3';
 import { randomUUID } from 'node:crypto';
-import { beforeAll, onTestFinished, vi } from 'vitest';
+import { createServer, request as forward } from 'node:http';
+import { beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { CredentialCache } from '../../src/destinations/credential-cache.ts';
+import { createS3Destination } from '../../src/destinations/s3/destination.ts';
 import { describeWithDebian } from '../support/debian-suite.ts';
+import { listen, LOOPBACK } from '../support/processes.ts';
 import { type Radosgw, RADOSGW_PACKAGES, startRadosgw } from '../support/radosgw.ts';
-import { ONE_SMALL_PART } from '../support/s3/harness.ts';
+import { MiB, ONE_SMALL_PART, s3Egress, uploadOf } from '../support/s3/harness.ts';
 import { conforms } from './conformance.ts';
 
 await describeWithDebian('Ceph', RADOSGW_PACKAGES, () => {
@@ -12,6 +15,28 @@ await describeWithDebian('Ceph', RADOSGW_PACKAGES, () => {
   beforeAll(async () => {
     gateway = await startRadosgw();
     return gateway.stop;
+  });
+
+  test('with no look-up allowed, neither a small nor a large file replaces an object', async () => {
+    const bucket = await gateway.createBucket();
+    const proxy = createServer((request, response) => {
+      const { method, url: path, headers } = request;
+      if (method === 'HEAD') return void response.writeHead(403).end();
+      const upstream = forward(gateway.endpoint, { method, path, headers }, (reply) => {
+        reply.pipe(response.writeHead(reply.statusCode!, reply.headers));
+      });
+      request.pipe(upstream.on('error', (error) => response.destroy(error)));
+    });
+    onTestFinished(() => proxy.close().closeAllConnections());
+    const egress = s3Egress({ bucket, endpointUrl: `http://${LOOPBACK}:${await listen(proxy)}`, ...ONE_SMALL_PART });
+    const destination = await createS3Destination(egress, async () => gateway.credentials);
+    onTestFinished(() => destination.close());
+
+    expect(await destination.send(uploadOf('a', 'earlier'))).toHaveProperty('location');
+    expect(await destination.send(uploadOf('a', 'later'))).toBe('taken');
+    // This Ceph ignores the condition when it completes a multipart upload.
+    await expect(destination.send(uploadOf('a', 6 * MiB))).rejects.toThrow('set onExisting to overwrite');
+    expect(await gateway.rclone('cat', `s3:${bucket}/a`)).toBe('earlier');
   });
 
   conforms('radosgw', async () => {
