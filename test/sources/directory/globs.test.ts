@@ -19,6 +19,10 @@ test.each([
   ['[ab]', '[ab]', false],
   ['*.{csv,js{on,}}', 'a.js', true],
   ['report (1)+.txt', 'report (1)+.txt', true],
+  ['{a}', '{a}', true],
+  ['{a}', 'a', false],
+  ['a,b}[', 'a,b}[', true],
+  ['[]a]', ']', true],
   ['!a', 'b', false],
   ['\\*\\d', '*d', true],
   ['données/📈*', 'données/📈1', true],
@@ -26,8 +30,26 @@ test.each([
   expect(anyGlob([glob])(path)).toBe(matches);
 });
 
-test.each(['*.{csv,json', '[z-a]*'])('the malformed glob %j is refused by name', (glob) => {
+test.each(['*.{csv,json', '[z-a]*', '[[:alpha:]]'])('the malformed glob %j is refused by name', (glob) => {
   expect(() => anyGlob(['*.txt', glob])).toThrow(glob);
+});
+
+test.each([
+  ['stars', '*a'.repeat(40)],
+  ['alternatives', '{a,a,}'.repeat(100)],
+  ['directories', '{**/,*}a'.repeat(40)],
+])('a glob of many %s, which backtracking would never finish, is answered', (_, glob) => {
+  const matches = anyGlob([`${glob}.csv`]);
+  expect([matches('a'.repeat(200)), matches(`${'a'.repeat(100)}.csv`)]).toEqual([false, true]);
+});
+
+test('a glob with more states than are kept still matches rightly', () => {
+  const matches = anyGlob([`*a${'?'.repeat(16)}`]);
+  const paths = fc.string({ unit: fc.constantFrom('a', 'b'), minLength: 40, maxLength: 60 });
+  fc.assert(
+    fc.property(paths, (path) => matches(path) === (path.at(-17) === 'a')),
+    { seed: 1, numRuns: 500 },
+  );
 });
 
 test('a glob matches exactly what a plain reading of it would', () => {
