@@ -2,7 +2,7 @@
 import { access, constants, opendir } from 'node:fs/promises';
 import { messageOf } from '../common/errors.ts';
 import type { RecordsSettings } from '../config/records.ts';
-import type { InstanceSettings } from '../config/settings.ts';
+import type { InstanceSettings, Settings } from '../config/settings.ts';
 import { expandPrefix } from '../config/template.ts';
 import type { Egress } from '../engine/context.ts';
 import { requireAnswering } from '../engine/disk/answering.ts';
@@ -53,9 +53,9 @@ export async function tryOut(
   document: unknown,
   platform: Platform,
   stateDirectory: string,
-): Promise<{ notices: readonly string[]; instances: InstanceCheck[] }> {
-  const { thingName, defaults } = platform;
-  const settings = await checkConfiguration(document, { thingName, defaults, stateDirectory });
+): Promise<Pick<Settings, 'notices' | 'quantities'> & { instances: InstanceCheck[] }> {
+  const { thingName, vaultThing, defaults } = platform;
+  const settings = await checkConfiguration(document, { thingName, vaultThing, defaults, stateDirectory });
   new Vault(settings, stateDirectory).requireSupported();
   const needs: EgressNeeds = {
     // Only the store knows which mounts were there before.
@@ -67,7 +67,8 @@ export async function tryOut(
     checkInstance(instance, needs, stateDirectory).catch((error: unknown) => faulty(instance.id, error)),
   );
   const invalid = settings.invalid.map(({ id, reason }) => faulty(id, reason));
-  return { notices: settings.notices, instances: [...(await Promise.all(checks)), ...invalid] };
+  const { notices, quantities } = settings;
+  return { notices, quantities, instances: [...(await Promise.all(checks)), ...invalid] };
 }
 
 function faulty(id: string, reason: unknown): InstanceCheck {

@@ -4,7 +4,8 @@ import { ignoreMissing } from '../common/errors.ts';
 
 export interface LastRun {
   readonly source: string;
-  readonly thingName: string;
+  /** Absent if nobody named the thing. */
+  readonly thingName?: string;
   readonly document: unknown;
 }
 

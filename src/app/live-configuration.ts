@@ -37,8 +37,8 @@ export class LiveConfiguration {
 
   /** Throws if the configuration is refused and there is no last good one. A single pass never has one. */
   static async open(platform: Platform, stateDirectory: string, once: boolean, emit: Emit): Promise<LiveConfiguration> {
-    const { thingName, defaults, configSource } = platform;
-    const context = { thingName, defaults, stateDirectory, defaultGiveUpAfter: once ? '1m' : undefined };
+    const { thingName, vaultThing, defaults, configSource } = platform;
+    const context = { thingName, vaultThing, defaults, stateDirectory, defaultGiveUpAfter: once ? '1m' : undefined };
     const lastGood = once || configSource === undefined ? undefined : new LastGood(stateDirectory);
     const earlier = await lastGood
       ?.read()
@@ -122,9 +122,9 @@ export class LiveConfiguration {
       else if (before) log.error(`Instance ${fault.id} is disabled: ${fault.reason}`);
       this.emit({ type: 'config-rejected', instance: fault.id, context: { lastGood }, message: fault.reason });
     }
-    const { configSource: source = '', thingName } = this.platform;
+    const { configSource: source = '', thingName, vaultThing } = this.platform;
     await this.lastGood
-      ?.write({ source, thingName, document })
+      ?.write({ source, thingName: vaultThing ? undefined : thingName, document })
       .catch((cause: unknown) => log.warn(`Cannot keep the configuration for the next start: ${messageOf(cause)}`));
   }
 }

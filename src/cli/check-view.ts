@@ -1,4 +1,6 @@
+import { Duration } from 'luxon';
 import { tryOut, type Finding, type InstanceCheck, type Preview } from '../app/check.ts';
+import type { Quantity } from '../config/normalise.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import { describeSkipped, formatBytes, plural } from './format.ts';
 import { openPlatform, readDocument } from './open-platform.ts';
@@ -9,13 +11,14 @@ import { fit, widthOf, wrap } from './terminal.ts';
 export async function check(options: PlatformOptions): Promise<void> {
   const { stateDirectory, lastRun } = await findState(options.state);
   const platform = await openPlatform({ ...options, thing: options.thing ?? lastRun?.thingName });
-  const { notices, instances } = await readDocument(platform)
+  const { notices, quantities, instances } = await readDocument(platform)
     .then((document) => tryOut(document, platform, stateDirectory))
     .finally(() => platform.close());
 
   const width = widthOf(process.stdout);
   for (const notice of notices) console.log(wrap('Note: ', notice, width).join('\n'));
   for (const instance of instances) console.log(`${drawInstance(instance, width).join('\n')}\n`);
+  if (quantities.length > 0) console.log(`${drawQuantities(quantities, width).join('\n')}\n`);
   const problems = instances.flatMap(({ findings }) => findings).filter(({ ok }) => !ok);
   const verdict = problems.length > 0 ? plural(problems.length, 'problem') : 'no problems';
   console.log(`${plural(instances.length, 'instance')}, ${verdict}. Nothing was moved or written.`);
@@ -39,6 +42,20 @@ function drawInstance({ id, settings, findings, times, preview }: InstanceCheck,
     ...facts('files', preview ? describeFiles(preview, settings) : []),
     ...facts('then', [describeCompletion(settings)]),
   ];
+}
+
+function drawQuantities(quantities: readonly Quantity[], width: number): string[] {
+  const lines = quantities.map((each) => `${each.path.replace(/^component\.(instances\.)?/, '')}: ${inWords(each)}`);
+  return ['Understood as', ...lines.flatMap((line) => wrap('  ', line, width))];
+}
+
+function inWords({ unit, value }: Quantity): string {
+  if (unit === 'bytes') return formatBytes(value);
+  if (unit === 'rate') {
+    return value === 0 ? 'no limit' : `${formatBytes(value)}/s (${formatBytes(value * 8).replace('B', 'bit')}/s)`;
+  }
+  const duration = Duration.fromMillis(value, { locale: 'en' });
+  return duration.shiftTo('days', 'hours', 'minutes', 'seconds').toHuman({ showZeros: false }) || '0 seconds';
 }
 
 function describeTimes(times: InstanceCheck['times'], { timezone, schedule }: InstanceSettings): string[] {

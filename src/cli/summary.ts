@@ -1,3 +1,4 @@
+import { undatedPart } from '../config/template.ts';
 import type { Emit } from '../engine/events.ts';
 import type { Instance } from '../engine/instance.ts';
 import { describeSkipped, formatBytes, formatDuration, plural } from './format.ts';
@@ -21,9 +22,15 @@ export class Summary {
     const seconds = process.uptime();
     const rate = this.bytes >= RATE_FROM_BYTES ? `, ${formatBytes(this.bytes / seconds)}/s` : '';
     const noun = instances.some(({ lanes }) => lanes.length > 1) ? 'upload' : 'file';
-    const sent = `Sent ${plural(this.files, noun)} (${formatBytes(this.bytes)}) in ${formatDuration(seconds)}${rate}`;
+    const places = [...new Set(instances.flatMap(placesOf))].join(', ');
+    const amount = `${plural(this.files, noun)} (${formatBytes(this.bytes)})`;
+    const sent = `Sent ${amount} to ${places} in ${formatDuration(seconds)}${rate}`;
     return [sent, ...instances.flatMap(skippedLines)];
   }
+}
+
+function placesOf({ lanes }: Instance): string[] {
+  return lanes.map(({ egress: { destination, settings } }) => destination.locate(undatedPart(settings.prefix)));
 }
 
 function skippedLines({ intake: { lastScan }, settings: { ingress } }: Instance): string[] {

@@ -15,6 +15,7 @@ interface TransferOptions {
   readonly exclude?: string[];
   readonly all?: boolean;
   readonly quietSecs?: string;
+  readonly writerGrace?: string;
   readonly endpointUrl?: string;
   readonly region?: string;
   readonly option?: string[];
@@ -29,7 +30,7 @@ const COMMANDS = [
 export function addTransfers(program: Command): void {
   const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
   for (const [name, onSuccess, description] of COMMANDS) {
-    program
+    const command = program
       .command(name)
       .description(description)
       .argument('<SRC>', 'a file or directory')
@@ -51,13 +52,15 @@ export function addTransfers(program: Command): void {
         );
         const stateDirectory =
           options.state ?? join(defaultStateDirectory(), 'transfers', place.digest('hex').slice(0, 16));
-        const instance = { ingress, egress: [egress], completion: { onSuccess } };
+        const instance = { ingress, egress: [egress], completion: { onSuccess, writerGrace: options.writerGrace } };
         const open = async (): Promise<ComponentOptions> => ({
           ...(await standalone(name, instance, stateDirectory)),
           auditKept: !options.watch,
         });
         return options.watch ? serve(open, requireRunning) : sendOnce(open);
       });
+    if (onSuccess === 'keep') continue;
+    command.option('--writer-grace <duration>', 'how long a sent file stays if it may still be written (default: 1d)');
   }
 }
 
@@ -67,7 +70,10 @@ export async function standalone(id: string, instance: object, stateDirectory: s
   const document = { component: { instances: { [id]: instance } } };
   const platform = openHost({ source: { readConfiguration: () => Promise.resolve(document) } });
   const [invalid] = resolveSettings(document, platform).invalid;
-  if (invalid) throw new UsageError(invalid.reason.replace(/^component\.instances\.\w+\.(egress\[0\]\.)?/, ''));
+  if (invalid) {
+    const reason = invalid.reason.replace(/^component\.instances\.\w+\.(egress\[0\]\.)?/, '');
+    throw new UsageError(reason.replace('completion.writerGrace', '--writer-grace'));
+  }
   return { stateDirectory: resolve(stateDirectory), platform };
 }
 

@@ -1,8 +1,9 @@
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { fault, pathTo } from './fault.ts';
 import { resolveFileServer } from './file-server.ts';
 import type * as Written from './generated/types.ts';
+import { resolveDirectory } from './local-path.ts';
 import { resolveRecords, type RecordsSettings } from './records.ts';
 import { checkTables } from './tables.ts';
 import { resolvePrefix } from './template.ts';
@@ -23,7 +24,7 @@ export type HttpEgress = Extract<EgressSettings, { type: 'http' }>;
 export type SftpEgress = Extract<EgressSettings, { type: 'sftp' }>;
 export type FtpsEgress = Extract<EgressSettings, { type: 'ftps' }>;
 export type S3Egress = Extract<EgressSettings, { type: 's3' }>;
-export type CompletionSettings = Written.Completion & Required<Pick<Written.Completion, 'onSuccess'>>;
+export type CompletionSettings = Written.Completion & Required<Pick<Written.Completion, 'onSuccess' | 'onExhausted'>>;
 
 export interface RetrySettings extends Omit<Written.Retry, 'giveUpAfter' | 'stallTimeout'> {
   giveUpAfterMs: number;
@@ -57,30 +58,51 @@ export function resolveInstance(instance: Written.Instance, context: Context): I
   const { id, path, notices } = context;
   const tables = checkTables(instance, path);
   const permissions = tables && { fileMode: parseInt(tables.fileMode, 8) };
-  return {
+  const settings = {
     ...instance,
     id,
-    timezone: ('timezone' in instance.schedule ? instance.schedule.timezone : undefined) ?? context.timezone,
+    timezone: instance.schedule.timezone ?? context.timezone,
     ingress: resolveIngress(instance, context),
     egress: resolveEgresses(instance.egress, context).map((egress) => ({ ...egress, ...permissions })),
     completion: resolveCompletion(instance, `${path}.completion`, notices),
     retry: resolveRetry(instance.retry, `${path}.retry`),
   };
+  const conflict = settings.ingress.claim && conflictWithClaim(settings);
+  if (conflict) throw fault(`${path}.ingress.claim`, `cannot be true ${conflict}`);
+  return settings;
+}
+
+function conflictWithClaim({ ingress, egress, completion }: InstanceSettings): string | undefined {
+  if (ingress.readiness.strategy === 'request') {
+    return 'when readiness.strategy is request: a claimed file loses the name by which it would be asked for';
+  }
+  if (completion.onSuccess === 'keep') {
+    return 'when completion.onSuccess is keep: a claim moves the file, and keep leaves it in place. Set onSuccess to delete or archive';
+  }
+  const overwriting = egress.find(({ onExisting }) => onExisting === 'overwrite');
+  return (
+    overwriting &&
+    `when the egress ${overwriting.name} has onExisting: overwrite: a claim saves every version, and each would replace another there`
+  );
 }
 
 function resolveIngress({ ingress, completion }: Written.Instance, context: Context): IngressSettings {
   const { id, path, stateDirectory } = context;
-  if (ingress.type === 'directory') return { ...ingress, path: directory(ingress.path, `${path}.ingress.path`) };
-  const spoolDir = directory(ingress.spoolDir ?? join(stateDirectory, 'spool', id), `${path}.ingress.spoolDir`);
+  if (ingress.type === 'directory') {
+    // Windows and the shares that it writes to do not tell Thumbs.db from THUMBS.DB.
+    const tempNames = ingress.tempNames.map(inAnyCase);
+    return { ...ingress, tempNames, path: resolveDirectory(ingress.path, `${path}.ingress.path`) };
+  }
+  const spoolDir = resolveDirectory(ingress.spoolDir ?? join(stateDirectory, 'spool', id), `${path}.ingress.spoolDir`);
   return resolveRecords({ ...ingress, spoolDir }, completion, path);
 }
 
-function directory(written: string, path: string): string {
-  if (written.includes('\0')) throw fault(path, 'must not hold a NUL character');
-  // A stray space would turn an absolute path into a relative one, and files would land out of sight.
-  if (written !== written.trim()) throw fault(path, 'must not start or end with a space');
-  if (/^~(\/|$)/.test(written)) throw fault(path, 'starts with ~, which only a shell expands; write the full path');
-  return resolve(written);
+/** Turns each letter of a glob into a class of both its cases. Escapes and classes stay as they are. */
+function inAnyCase(glob: string): string {
+  return glob.replace(/\\.|\[[!^]?\]?[^\]]*\]|\p{L}/gsu, (token) => {
+    const cases = token.toLowerCase() + token.toUpperCase();
+    return cases.length === 2 ? `[${cases}]` : token;
+  });
 }
 
 function resolveEgresses(written: Written.Instance['egress'], { id, path, tokens }: Context): EgressSettings[] {
@@ -94,7 +116,7 @@ function resolveEgresses(written: Written.Instance['egress'], { id, path, tokens
     const at = pathTo(`${path}.egress`, key);
     const egress = { ...entry, prefix: resolvePrefix(entry.prefix, values, `${at}.prefix`) };
     if ('baseDir' in egress) resolveFileServer(egress, values, at);
-    if (egress.type === 'local') egress.path = directory(egress.path, `${at}.path`);
+    if (egress.type === 'local') egress.path = resolveDirectory(egress.path, `${at}.path`);
     if ('endpointUrl' in egress && !URL.canParse(egress.endpointUrl ?? ''))
       throw fault(`${at}.endpointUrl`, 'is not a valid URL');
     if (egress.type === 'http' && !URL.canParse(egress.url)) throw fault(`${at}.url`, 'is not a valid URL');
@@ -116,7 +138,7 @@ function resolveCompletion(instance: Written.Instance, path: string, notices: st
     archiveDir,
     archiveRetention,
     failedDir,
-    onExhausted,
+    onExhausted = failedDir ? 'quarantine' : 'retainInPlace',
     onSuccess = archiveDir ? 'archive' : unarchived,
   } = written;
   if (archiveRetention && Object.keys(archiveRetention).length === 0) {
@@ -135,8 +157,9 @@ function resolveCompletion(instance: Written.Instance, path: string, notices: st
   return {
     ...written,
     onSuccess,
-    ...(archiveDir && { archiveDir: directory(archiveDir, `${path}.archiveDir`) }),
-    ...(failedDir && { failedDir: directory(failedDir, `${path}.failedDir`) }),
+    onExhausted,
+    ...(archiveDir && { archiveDir: resolveDirectory(archiveDir, `${path}.archiveDir`) }),
+    ...(failedDir && { failedDir: resolveDirectory(failedDir, `${path}.failedDir`) }),
   };
 }
 

@@ -6,10 +6,18 @@ import { isMembers, spelling, type Members } from './members.ts';
 import { dereference, variantsOf, type Shape } from './schema.ts';
 import { parseBytes, parseDuration, parseRate } from './units.ts';
 
+/** A rate, size or duration that the document gives, in bytes a second, bytes or milliseconds. */
+export interface Quantity {
+  readonly path: string;
+  readonly unit: string;
+  readonly value: number;
+}
+
 export interface Place {
   readonly path: string;
   /** Collects a line for each key that is accepted but has no effect. */
   readonly notices: string[];
+  readonly quantities?: Quantity[];
 }
 
 const UNITS: Record<string, typeof parseBytes> = { bytes: parseBytes, duration: parseDuration, rate: parseRate };
@@ -30,15 +38,23 @@ export function normalise(value: unknown, declared: Shape, place: Place, inherit
   }
   if (Array.isArray(value)) return shape.items ? normaliseItems(value, shape.items, place) : value;
   if (isMembers(value)) return normaliseMembers(value, shape, place, isMembers(inherited) ? inherited : {});
-  return normaliseScalar(value, shape, place.path);
+  return normaliseScalar(value, shape, place);
 }
 
 function normaliseUnion(value: unknown, union: Shape, tag: string, place: Place): unknown {
   if (!isMembers(value)) throw fault(place.path, `must be an object that has its own "${tag}" key`);
   const variants = variantsOf(union, tag);
   const entries = Object.entries(value).filter(([, member]) => member !== null);
-  const written = entries.find(([key]) => spelling(key, [tag]))?.[1] ?? union.properties?.[tag]?.default;
-  const name = choose(written, [...variants.keys()], pathTo(place.path, tag));
+  const tagPath = pathTo(place.path, tag);
+  const written =
+    entries.find(([key]) => spelling(key, [tag]))?.[1] ??
+    impliedTag(
+      entries.map(([key]) => key),
+      variants,
+      union.properties?.[tag]?.default,
+      tagPath,
+    );
+  const name = choose(written, [...variants.keys()], tagPath);
   const properties = { ...variants.get(name)?.properties, [tag]: { enum: [name], default: name } };
 
   // A Greengrass merge that changes the tag leaves the keys of the earlier alternative behind.
@@ -53,19 +69,31 @@ function normaliseUnion(value: unknown, union: Shape, tag: string, place: Place)
   return normalise(Object.fromEntries(own), { ...variants.get(name), properties }, place);
 }
 
+/** The alternative that has all the keys: the default if it does, or else the only one. Unknown keys have no say. */
+function impliedTag(keys: string[], variants: Map<string, Shape>, preferred: unknown, path: string): unknown {
+  const has = ({ properties = {} }: Shape, key: string): boolean =>
+    spelling(key, Object.keys(properties)) !== undefined;
+  const known = keys.filter((key) => [...variants.values()].some((variant) => has(variant, key)));
+  const fitting = [...variants].filter(([, variant]) => known.every((key) => has(variant, key))).map(([name]) => name);
+  if (fitting.length === 0) throw fault(path, `is required, because no one choice has all of: ${known.join(', ')}`);
+  if (fitting.length === 1) return fitting[0];
+  return fitting.find((name) => name === preferred);
+}
+
 function choose(value: unknown, choices: string[], path: string): string {
   const choice = typeof value === 'string' ? spelling(value, choices) : undefined;
   if (choice === undefined) throw fault(path, `must be one of: ${choices.join(', ')}`);
   return choice;
 }
 
-function normaliseItems(items: unknown[], shape: Shape, { path, notices }: Place): unknown[] {
+function normaliseItems(items: unknown[], shape: Shape, place: Place): unknown[] {
   return items.flatMap((item, index) =>
-    item === null ? [] : [normalise(item, shape, { path: pathTo(path, index), notices })],
+    item === null ? [] : [normalise(item, shape, { ...place, path: pathTo(place.path, index) })],
   );
 }
 
-function normaliseMembers(value: Members, shape: Shape, { path, notices }: Place, inherited: Members): Members {
+function normaliseMembers(value: Members, shape: Shape, parent: Place, inherited: Members): Members {
+  const { path } = parent;
   const { properties = {}, additionalProperties = true } = shape;
   const known = Object.keys(properties);
   const members = new Map<string, unknown>();
@@ -73,7 +101,7 @@ function normaliseMembers(value: Members, shape: Shape, { path, notices }: Place
     if (member === null || member === undefined) continue;
     const declared = spelling(written, known);
     const key = declared ?? written;
-    const place = { path: pathTo(path, key), notices };
+    const place = { ...parent, path: pathTo(path, key) };
     const memberShape = declared === undefined ? additionalProperties : properties[declared];
     if (!memberShape) throw unknownKey(path, key, known);
     if (members.has(key)) throw fault(place.path, 'is given twice, in different spellings');
@@ -94,13 +122,17 @@ function unknownKey(path: string, key: string, known: string[]): Error {
   return fault(pathTo(path, name), `is not a known key; the nearest is ${nearest(name, known)}`);
 }
 
-function normaliseScalar(value: unknown, shape: Shape, path: string): unknown {
+function normaliseScalar(value: unknown, shape: Shape, { path, quantities }: Place): unknown {
   if (shape.enum) return choose(value, shape.enum, path);
   if (typeof value !== 'string' && typeof value !== 'number' && typeof value !== 'boolean') return value;
   const text = String(value);
-  const parse = UNITS[shape['x-unit'] ?? ''];
+  const unit = shape['x-unit'] ?? '';
   try {
-    if (parse) return parse(text);
+    const parsed = UNITS[unit]?.(text);
+    if (parsed !== undefined) {
+      quantities?.push({ path, unit, value: parsed });
+      return parsed;
+    }
   } catch (error) {
     throw fault(path, messageOf(error));
   }

@@ -43,6 +43,7 @@ export function resolveRecords(
     include: [],
     exclude: [],
     tempNames: [],
+    claim: false,
     rescanSecs: 30,
     readiness: { strategy: 'rename' },
     records,

@@ -5,7 +5,7 @@ import type { Configuration, JobLimits, Limits } from './generated/types.ts';
 import { isConfiguration, isInstance } from './generated/validators.js';
 import { resolveInstance, resolveRetry, type InstanceSettings } from './instance.ts';
 import { isMembers, type Members } from './members.ts';
-import { normalise } from './normalise.ts';
+import { normalise, type Quantity } from './normalise.ts';
 import { instanceShape, schema, type Shape } from './schema.ts';
 import { fillPath } from './template.ts';
 import { CLASS_WORDS, sanitiseToken } from './token.ts';
@@ -28,6 +28,8 @@ export type {
 
 export interface Settings extends Omit<Configuration, 'component'> {
   thingName: string;
+  /** The name under which secrets are stored. */
+  vaultThing: string;
   componentToken: string;
   limits: Limits;
   jobs: JobLimits;
@@ -41,10 +43,14 @@ export interface Settings extends Omit<Configuration, 'component'> {
   invalid: { id: string; reason: string }[];
   /** Lines to log once, about keys that are accepted but will not do what they say. */
   notices: string[];
+  /** Each rate, size and duration that was written, as it was understood. */
+  quantities: Quantity[];
 }
 
 export interface Context {
   thingName: string;
+  /** The name under which secrets are stored, if that is not the thing's. */
+  vaultThing?: string;
   /** Holds the spools that name no directory of their own. */
   stateDirectory?: string;
   /** Stands in for the schema's default. */
@@ -69,13 +75,14 @@ const outline: Shape = {
 
 /** Throws a UsageError for a fault outside the instances. A fault inside one only lists it as invalid. */
 export function resolveSettings(document: unknown, context: Context): Settings {
-  const { thingName, defaultGiveUpAfter, stateDirectory = '.' } = context;
+  const { thingName, vaultThing = thingName, defaultGiveUpAfter, stateDirectory = '.' } = context;
   const notices: string[] = [];
+  const quantities: Quantity[] = [];
   const preset = {
     ...context.defaults,
     component: { global: { defaults: { retry: { giveUpAfter: defaultGiveUpAfter } } } },
   };
-  const normal = normalise(document, outline, { path: '', notices }, preset);
+  const normal = normalise(document, outline, { path: '', notices, quantities }, preset);
   const entries = takeInstances(normal);
   const { component, ...sections } = validate(normal, isConfiguration, '');
   const { defaults, limits, diskLowPercent, onPermissionError } = component.global;
@@ -85,9 +92,10 @@ export function resolveSettings(document: unknown, context: Context): Settings {
   // 0 means unlimited for a rate. Here it would end every job at once.
   const [zero] = Object.entries(component.global.jobs).find(([, limit]) => limit === 0) ?? [];
   if (zero) throw fault(`component.global.jobs.${zero}`, 'must be above 0');
+  const { giveUpAfter, stallTimeout } = defaults.retry;
   const inherited = {
     onPermissionError,
-    retry: defaults.retry,
+    retry: { ...defaults.retry, giveUpAfter: `${giveUpAfter}ms`, stallTimeout: `${stallTimeout}ms` },
     limits: { maxConcurrentFiles: limits.maxConcurrentFiles },
   };
   const tokens = prefixTokens(sections, thingName);
@@ -96,8 +104,9 @@ export function resolveSettings(document: unknown, context: Context): Settings {
   targetConfig.logFileName &&= fillPath(targetConfig.logFileName, tokens);
   fileLogging.filePath &&= fillPath(fileLogging.filePath, tokens);
   const { vault } = sections.credentials;
-  vault.path = fillPath(vault.path, tokens);
-  vault.keyProvider.keyPath &&= fillPath(vault.keyProvider.keyPath, tokens);
+  const vaultTokens = prefixTokens(sections, vaultThing);
+  vault.path = fillPath(vault.path, vaultTokens);
+  vault.keyProvider.keyPath &&= fillPath(vault.keyProvider.keyPath, vaultTokens);
 
   const instances: InstanceSettings[] = [];
   const invalid: Settings['invalid'] = [];
@@ -105,7 +114,7 @@ export function resolveSettings(document: unknown, context: Context): Settings {
   const taken = new Set<string>();
   for (const [key, entry] of entries) {
     if (entry === null || entry === undefined) continue;
-    const place = { path: pathTo(INSTANCES, key), notices: [] };
+    const place = { path: pathTo(INSTANCES, key), notices: [], quantities: [] };
     const id = typeof key === 'string' ? key : writtenId(entry);
     try {
       const instance = validate(normalise(entry, instanceShape, place, inherited), isInstance, place.path);
@@ -113,6 +122,7 @@ export function resolveSettings(document: unknown, context: Context): Settings {
       instances.push(resolveInstance(instance, { ...place, id, tokens, timezone, stateDirectory }));
       instancePaths.set(id, place.path);
       notices.push(...place.notices);
+      quantities.push(...place.quantities);
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
       const name = !id || taken.has(id) ? pathTo('instances', key) : sanitiseToken(id);
@@ -123,6 +133,7 @@ export function resolveSettings(document: unknown, context: Context): Settings {
   return {
     ...sections,
     thingName,
+    vaultThing,
     componentToken: sanitiseToken(component.token),
     limits,
     jobs: component.global.jobs,
@@ -132,6 +143,7 @@ export function resolveSettings(document: unknown, context: Context): Settings {
     instancePaths,
     invalid,
     notices,
+    quantities,
   };
 }
 

@@ -23,6 +23,8 @@ export interface Platform extends ConfigSource {
   /** Sections of the configuration that come before the schema's defaults. */
   readonly defaults?: Record<string, unknown>;
   readonly thingName: string;
+  /** The name under which secrets are stored. Present only if nobody named the thing. */
+  readonly vaultThing?: string;
   readonly bus: Bus | undefined;
   /** Nothing reaches IoT Core until this is used. */
   readonly iotCore?: Bus;

@@ -23,7 +23,11 @@ const SECTIONS = [
   'schedule',
 ];
 
-const code = (value: unknown) => `\`${typeof value === 'string' && value ? value : JSON.stringify(value)}\``;
+const code = (value: unknown) =>
+  `\`${typeof value === 'string' && /^.+$/.test(value) ? value : JSON.stringify(value)}\``;
+
+const listed = (value: unknown) =>
+  Array.isArray(value) && value.length > 0 ? value.map(code).join(', ') : code(value);
 
 /** A pipe ends a table's cell even inside backticks. */
 const escapePipes = (cell: string) => cell.replaceAll('|', '\\|');
@@ -40,7 +44,7 @@ function rows(parent: Shape, prefix = ''): string[] {
     if (shape.properties && !section && !shape['x-ignored']) return rows(shape, `${prefix}${name}.`);
     const unit = shape['x-unit'] && `${shape['x-unit']}${shape.items ? ' or array' : ''}`;
     const type = shape.enum?.map(code).join(', ') ?? unit ?? [shape.type].flat().join(' or ');
-    const fallback = shape.default === undefined || shape.type === 'object' ? '' : code(shape.default);
+    const fallback = shape.default === undefined || shape.type === 'object' ? '' : listed(shape.default);
     const cells = [
       code(prefix + name),
       section ? `[${section}](#${section})` : type,

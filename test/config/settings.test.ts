@@ -35,7 +35,7 @@ describe('defaults', () => {
         include: [],
         claim: false,
         exclude: [],
-        tempNames: ['*.tmp', '*.part', '*.partial', '*.filepart', '*.crdownload', '*.swp', '.*'],
+        tempNames: expect.arrayContaining(['*.[tT][mM][pP]', '.*', '~$*']),
         rescanSecs: 30,
         readiness: { strategy: 'stability', quietSecs: 5 },
       },
@@ -107,7 +107,12 @@ describe('forms', () => {
     const keyed = withInstances({ a: { ...minimal, egress: { z: s3, gone: null, nas: local } }, b: null });
     expect(keyed.instances).toHaveLength(1);
     const listed = withInstances([null, { id: 'a', ...minimal, egress: [local, s3] }]);
-    expect(keyed).toEqual({ ...listed, instancePaths: keyed.instancePaths });
+    const names = ['nas', 'z'];
+    const instances = listed.instances.map((instance) => ({
+      ...instance,
+      egress: instance.egress.map((egress, index) => ({ ...egress, name: names[index] })),
+    }));
+    expect(keyed).toEqual({ ...listed, instances, instancePaths: keyed.instancePaths });
   });
 
   test('letter case and values written as text are forgiven', () => {
@@ -180,6 +185,19 @@ describe('notices', () => {
       'logging.rust_format is accepted but has no effect',
       'streaming is accepted but has no effect',
     ]);
+  });
+
+  test.each([
+    [{ schedule: { expression: 'daily' } }, { schedule: { mode: 'cron' } }],
+    [{ schedule: { timezone: 'Asia/Tokyo' } }, { schedule: { mode: 'immediate' }, timezone: 'Asia/Tokyo' }],
+    [{ ingress: { path: '/in', readiness: { ready: ['*.csv'] } } }, { ingress: { readiness: { strategy: 'glob' } } }],
+    [{ egress: [{ bucket: 'b', region: 'eu-west-1' }] }, { egress: [{ type: 's3' }] }],
+    [{ completion: { failedDir: '/failed' } }, { completion: { onExhausted: 'quarantine' } }],
+  ])('%j implies its choice', (written, meant) => expect(instanceOf(written)).toMatchObject(meant));
+
+  test('tempNames match in any case, but keep their classes and escapes', () => {
+    const { ingress } = instanceOf({ ingress: { path: '/in', tempNames: ['É[a-c]\\x*'] } });
+    expect(ingress.tempNames).toEqual(['[éÉ][a-c]\\x*']);
   });
 
   test('a key left behind by another strategy is dropped', () => {

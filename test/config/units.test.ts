@@ -3,7 +3,7 @@ import { UsageError } from '../../src/common/errors.ts';
 import { parseBytes, parseDuration, parseRate } from '../../src/config/units.ts';
 
 test.each([
-  [250, 250],
+  [0, 0],
   ['500ms', 500],
   [' 30 S ', 30_000],
   ['5m', 300_000],
@@ -24,10 +24,23 @@ test.each([
   ['20MB/s', 2e7],
   ['2 Ki/sec', 2048],
   ['8Mbps', 1e6],
-  ['8MBps', 1e6],
-  ['8Mb/s', 8e6],
+  ['8mbps', 1e6],
+  ['8 Mbit/s', 1e6],
+  ['8 mbytes/s', 8e6],
   ['1T', 1e12],
 ])('the rate %j is %d bytes a second', (text, rate) => expect(parseRate(text)).toBe(rate));
+
+test.each([
+  ['10MBps', '10MB/s for bytes or 10Mbps for bits', parseRate],
+  ['10 MBPS', '10MB/s for bytes or 10Mbps for bits', parseRate],
+  ['500Kb/s', '500kB/s for bytes or 500kbps for bits', parseRate],
+  ['2mib/sec', '2MiB/s for bytes or 2Mibps for bits', parseRate],
+  ['2Gb', '2GB for bytes', parseBytes],
+  [30, '30ms, 30s, 30m, 30h or 30d', parseDuration],
+  ['6M', '6m for minutes, or 180d', parseDuration],
+])('%j can be read in two ways, so the error offers %s', (text, spellings, parse) => {
+  expect(() => parse(text)).toThrow(spellings);
+});
 
 test.each(['', 'soon', '-1', '1h30m', '1,5', '5 weeks', '1e3', '9'.repeat(400), NaN])(
   'bad value %# is refused',

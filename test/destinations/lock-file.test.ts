@@ -23,7 +23,7 @@ await describeWithDebian('the lock file', NATS, (programs) => {
       write: { type: 'tables', every: '100ms', fileMode: '440', tables },
     };
     const place = 'bucket' in egress ? {} : { type: 'local', path: site.outbox };
-    site.instance.egress = [{ ...place, lockFile: { retries: 3, retryDelay: 20 }, ...egress }];
+    site.instance.egress = [{ ...place, lockFile: { retries: 3, retryDelay: '20ms' }, ...egress }];
     const landed = () => (existsSync(site.outbox) ? listTree(site.outbox) : []);
     return { ...site, nats, lock: join(site.outbox, 'lock'), landed };
   }

@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import type { ConfigSource, Platform } from '../platform.ts';
 import { hostCredentials } from './credentials.ts';
 
@@ -6,9 +7,13 @@ export interface HostOptions {
   readonly source: ConfigSource;
 }
 
+/** A host's name can change, and its secrets must outlast that, so an unnamed device stores them under this one. */
+const UNNAMED = 'NOT_GREENGRASS';
+
 export function openHost({ thingName, source }: HostOptions): Platform {
+  const given = thingName || process.env.AWS_IOT_THING_NAME;
   return {
-    thingName: thingName ?? (process.env.AWS_IOT_THING_NAME || 'NOT_GREENGRASS'),
+    ...(given ? { thingName: given } : { thingName: hostname(), vaultThing: UNNAMED }),
     bus: undefined,
     ...source,
     awsCredentials: hostCredentials,

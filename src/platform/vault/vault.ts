@@ -7,7 +7,7 @@ import type { Settings } from '../../config/settings.ts';
 import { Contents, KEY_BYTES } from './format.ts';
 import { makePrivateDirectory, ownerOf, writePrivateFile, type Owner } from './private-files.ts';
 
-export type VaultSettings = Pick<Settings, 'credentials' | 'thingName'>;
+export type VaultSettings = Pick<Settings, 'credentials' | 'thingName'> & Partial<Pick<Settings, 'vaultThing'>>;
 
 export interface Listed {
   readonly thingName: string;
@@ -28,15 +28,15 @@ export class Vault {
   private readonly prefix: string;
 
   constructor(
-    { credentials, thingName }: VaultSettings,
+    { credentials, thingName, vaultThing = thingName }: VaultSettings,
     private readonly stateDirectory: string,
   ) {
     const { path, keyProvider } = (this.options = credentials.vault);
     this.path = resolve(stateDirectory, path);
     this.keyPath = resolve(stateDirectory, keyProvider.keyPath ?? `${path}.key`);
     this.provider = keyProvider.type ?? 'file';
-    this.thingName = thingName;
-    this.prefix = thingName + INFIX;
+    this.thingName = vaultThing;
+    this.prefix = vaultThing + INFIX;
   }
 
   /** Throws if no vault could be made or opened with this kind of key. */
