@@ -6,10 +6,10 @@ import type { LocalEgress } from '../config/settings.ts';
 import { Fault, type Destination, type FaultKind, type Receipt, type Upload } from '../engine/destination.ts';
 import { requireAnswering } from '../engine/disk/answering.ts';
 import { fsync, rename, unlink } from '../engine/disk/calls.ts';
-import { ignoreModeless, openCopy } from '../engine/disk/copy-mode.ts';
+import { ignoreModeless, openCopy, withStoredCopy } from '../engine/disk/copies.ts';
 import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
 import { flushDirectory, flushPath, makeDirectory, renameIfFree, statOf, writeAll } from '../engine/disk/durable.ts';
-import { sameBytes, withFile, type OpenFile } from '../engine/disk/open-file.ts';
+import { sameBytes, type OpenFile } from '../engine/disk/open-file.ts';
 import { probeWritable, sameDirectory, type Volumes } from '../engine/disk/volumes.ts';
 import { PartFiles, type FileSystem, type PartFile, type PartWriter } from './part-file.ts';
 
@@ -59,11 +59,11 @@ export class LocalDestination implements Destination<PartFile> {
   compare(upload: Upload<PartFile>): Promise<Receipt | 'different'> {
     return this.guarded(async () => {
       const location = this.locate(upload.name);
-      if (!occupant(location, upload)?.isFile()) return 'different';
-      if (!(await readBack(upload, location, (copy) => sameBytes(copy, upload.content)))) return 'different';
+      const found = occupant(location, upload);
+      if (!found?.isFile() || found.size !== upload.content.size) return 'different';
       // Whoever wrote it may not have got as far as flushing it.
       if (this.settings.fsync) await Promise.all([flushPath(location), flushDirectory(dirname(location))]);
-      return { location };
+      return (await readBack(upload, location, (copy) => sameBytes(copy, upload.content))) ? { location } : 'different';
     });
   }
 
@@ -188,7 +188,7 @@ function occupant(location: string, { content }: Upload): Stats | undefined {
 }
 
 function readBack(upload: Upload, path: string, check: (copy: OpenFile) => Promise<boolean>): Promise<boolean> {
-  return withFile(path, (copy) => {
+  return withStoredCopy(path, (copy) => {
     copy.onRead = () => {
       upload.signal.throwIfAborted();
       upload.alive();

@@ -1,8 +1,8 @@
 /** The device's own storage: mounts that are missing, files that are private and a disk that is full. */
-import { chmodSync, existsSync, readdirSync, statSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { expect, it } from 'vitest';
 import { askSocket } from '../../src/control/socket.ts';
-import { describeWith } from '../support/debian-suite.ts';
+import { describeWith, describeWithDebian } from '../support/debian-suite.ts';
 import { startDevice, tryOnDevice, type Device } from '../support/device.ts';
 import { waitFor, type Started } from '../support/processes.ts';
 import { PRODUCT, runArguments } from '../support/product.ts';
@@ -159,6 +159,28 @@ await describeWith('a private file', 'a mount namespace', canMount, () => {
     device.start({ a: device.instance({ egress, completion }) });
     await emptied(device);
     expect([modeAt(device, 'failed/key'), modeAt(device, 'failed/key.error.json')]).toEqual([0o600, 0o600]);
+  });
+});
+
+await describeWithDebian('a read-back', ['strace'], (programs) => {
+  it('follows a flush and the dropping of cached pages, for a new copy, an archived one and one found', async (test) => {
+    const device = await startDevice(test);
+    await device.mountDisk('archive');
+    device.drop({ fresh: 'one\n', found: 'two\n' });
+    device.drop({ found: 'two\n' }, 'out');
+    const instances = { a: device.instance({ completion: { archiveDir: device.path('archive') } }) };
+    const command = [PRODUCT, ...runArguments(device.path(''), { component: { instances } }), '--once'];
+    // Calls made through io_uring leave no trace.
+    const env = ['env', `LD_LIBRARY_PATH=${programs.env.LD_LIBRARY_PATH}`, 'UV_USE_IO_URING=0'];
+    const strace = [programs.program('strace'), '-fy', '--seccomp-bpf', '-e', 'trace=/^(fsync|fadvise|pread)'];
+    const product = device.background('exec "$@"', [...env, ...strace, '-o', 'trace', ...command]);
+    expect((await product.exited).code, product.output()).toBe(0);
+
+    const trace = readFileSync(device.at('trace'), 'utf8').split('\n');
+    for (const copy of ['out/.fresh.', 'out/found>', 'archive/..fresh.']) {
+      const calls = trace.filter((line) => line.includes(`<${device.path('')}/${copy}`)).join('\n');
+      expect(calls, copy).toMatch(/^\d+ +fsync.*\n.*, 0, 0, POSIX_FADV_DONTNEED.*\n.*pread/);
+    }
   });
 });
 

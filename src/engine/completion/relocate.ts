@@ -7,7 +7,7 @@ import { log } from '../../common/log.ts';
 import type { CompletionSettings } from '../../config/settings.ts';
 import { requireAnswering } from '../disk/answering.ts';
 import { fsync, rename, unlink } from '../disk/calls.ts';
-import { openCopy } from '../disk/copy-mode.ts';
+import { openCopy, withStoredCopy } from '../disk/copies.ts';
 import { requireDeclaredMounts } from '../disk/declared-mounts.ts';
 import { exists, flushDirectory, makeDirectory, writeAll } from '../disk/durable.ts';
 import { firstFreeName, fitName } from '../disk/names.ts';
@@ -84,7 +84,7 @@ async function copyAcross(from: string, to: string, byChecksum: boolean, require
     await rm(temporary, { force: true });
     await withFile(from, (source) => writeCopy(source, temporary, original.atime));
     const matches = byChecksum
-      ? await withFile(from, (source) => withFile(temporary, (copy) => sameBytes(source, copy)))
+      ? await withFile(from, (source) => withStoredCopy(temporary, (copy) => sameBytes(source, copy)))
       : lstatSync(temporary).size === original.size;
     if (!matches || !sameVersion(original, lstatSync(from))) throw new Error(`The copy for ${to} does not match`);
     requireMounted();

@@ -1,8 +1,10 @@
 import { closeSync, constants, fchmodSync, fstatSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { codeOf } from '../../common/errors.ts';
+import { dropCache } from '../../fs/libc.ts';
 import { modeOfCopy, type Content } from '../destination.ts';
 import { open } from './calls.ts';
+import { withFile, type OpenFile } from './open-file.ts';
 
 const WRITE_FLAGS = constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW;
 const SET_GROUP_ID = 0o2000;
@@ -21,6 +23,17 @@ export async function openCopy(path: string, { mode, gid }: Pick<Content, 'mode'
     closeSync(descriptor);
     throw error;
   }
+}
+
+/** Opens a flushed copy for the length of `use`, whose reads then come from the device and not from the page cache. */
+export async function withStoredCopy<Result>(path: string, use: (copy: OpenFile) => Promise<Result>): Promise<Result> {
+  const descriptor = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  try {
+    dropCache(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+  return withFile(path, use);
 }
 
 function setMode(descriptor: number, mode: number): void {
