@@ -1,13 +1,16 @@
 import { hash } from 'node:crypto';
 import { isIPv6 } from 'node:net';
 import type { FtpsEgress, SftpEgress } from '../config/settings.ts';
-import { Fault, type Destination, type Receipt, type Upload } from '../engine/destination.ts';
+import { Fault, modeOfCopy, type Destination, type Receipt, type Upload } from '../engine/destination.ts';
+import type { LockDirectories } from './name-lock.ts';
 import { PartFiles, type PartFile, type PartWriter } from './part-file.ts';
 import type { Caller } from './pool.ts';
 import { cannotVerify } from './read-back.ts';
 
 /** One caller's use of a connection. Its errors are Faults. */
 export interface Session {
+  /** Undefined if the server's rename itself refuses a taken name. */
+  readonly locks: LockDirectories | undefined;
   /** Undefined if nothing is there. */
   sizeOf(path: string): Promise<number | undefined>;
   open(upload: Upload, part: PartFile, fresh: boolean): Promise<PartWriter>;
@@ -67,6 +70,7 @@ export class FileServerDestination implements Destination<PartFile> {
     return this.server.session(upload, async (session) => {
       let proof: Proof | undefined;
       const published = await this.parts.send(upload, this.root + upload.name, {
+        locks: session.locks,
         // Where we may not look, publishing decides.
         exists: async (path) => (await session.sizeOf(path).catch(ifDenied(undefined))) !== undefined,
         open: (part, fresh) => session.open(upload, part, fresh),
@@ -90,8 +94,9 @@ export class FileServerDestination implements Destination<PartFile> {
     return this.server.session(upload, (session) => look(session).catch(ifDenied('unknown' as const)));
   }
 
-  discard({ path }: PartFile, signal: AbortSignal): Promise<void> {
-    return this.server.session({ signal, alive: () => undefined }, (session) => session.remove(path));
+  discard(part: PartFile, signal: AbortSignal): Promise<void> {
+    const caller = { signal, alive: () => undefined };
+    return this.server.session(caller, (session) => this.parts.discard(part, caller, session));
   }
 
   probe(signal: AbortSignal): Promise<string> {
@@ -112,6 +117,13 @@ async function verify(upload: Upload, session: Session, path: string): Promise<P
   return session.compare(upload, path, 'ours').catch((error: unknown) => {
     throw error instanceof Fault && error.denied ? cannotVerify(error.message, 'size') : error;
   });
+}
+
+/** The mode of a copy that only our account may read. */
+export const PRIVATE = 0o600;
+
+export function isPrivate({ content }: Upload): boolean {
+  return (modeOfCopy(content.mode) & 0o044) === 0;
 }
 
 /** For `.catch()`: a refusal gives `value`; any other failure is thrown on. */

@@ -2,7 +2,9 @@ import { randomBytes } from 'node:crypto';
 import { posix } from 'node:path';
 import { Fault, type Range, type Upload } from '../engine/destination.ts';
 import { fitName } from '../engine/disk/names.ts';
+import { NameLocks, type LockDirectories } from './name-lock.ts';
 import { progressSaver } from './overlap.ts';
+import type { Caller } from './pool.ts';
 
 /** Below this, asking for the free space costs more than running out of it. */
 const LARGE_BYTES = 1024 * 1024;
@@ -16,6 +18,8 @@ export interface PartFile {
 
 /** A place with files and directories, as one upload sees it. */
 export interface FileSystem {
+  /** Set where two who publish one name at once could both succeed. */
+  readonly locks?: LockDirectories | undefined;
   exists(path: string): Promise<boolean> | boolean;
   /** Opens a part file, making it and its directories if need be. A `fresh` one cannot exist yet. */
   open(part: PartFile, fresh: boolean): Promise<PartWriter>;
@@ -53,10 +57,12 @@ export class PartFiles {
     /** How much is sent between two checkpoints. */
     private readonly chunkBytes: number,
     private readonly suffix = '.part',
+    private readonly locks = new NameLocks(),
   ) {}
 
   /** Fills, verifies and publishes. False if the name is taken. */
   async send(upload: Upload<PartFile>, path: string, files: FileSystem): Promise<boolean> {
+    if (upload.checkpoint && files.locks) await this.locks.clear(files.locks, upload, upload.checkpoint.path);
     if (upload.overwrite || !(await files.exists(path))) {
       const part = upload.checkpoint ?? { path: this.nameBeside(path), length: 0 };
       try {
@@ -75,10 +81,21 @@ export class PartFiles {
         await drop(upload, part, files);
         throw new Fault('file', `The copy at ${part.path} does not match the source`, { mismatch: true });
       }
-      if (await files.publish(part.path, path)) return true;
+      if (await this.publish(upload, part.path, path, files)) return true;
     }
     if (upload.checkpoint) await files.remove(upload.checkpoint.path);
     return false;
+  }
+
+  /** Removes what an abandoned upload left. */
+  async discard({ path }: PartFile, caller: Caller, files: Pick<FileSystem, 'locks' | 'remove'>): Promise<void> {
+    await files.remove(path);
+    if (files.locks) await this.locks.clear(files.locks, caller, path);
+  }
+
+  private publish(upload: Upload, part: string, path: string, files: FileSystem): Promise<boolean> {
+    if (upload.overwrite || !files.locks) return files.publish(part, path);
+    return this.locks.hold(files.locks, upload, part, () => files.publish(part, path));
   }
 
   /** Random, so that no two devices or versions ever share a part. */

@@ -44,7 +44,17 @@ it('opens no link and no pipe, and notices a parent that has become a link', asy
 
 it.each([
   ['a.csv', 'a.1.csv'],
-  ['d.x/a.tar.gz', 'd.x/a.tar.1.gz'],
+  ['d.x/a.tar.gz', 'd.x/a.1.tar.gz'],
+  ['a.jsonl.zst', 'a.1.jsonl.zst'],
+  ['A.CSV.GZ.gpg', 'A.1.CSV.GZ.gpg'],
+  ['part.snappy.parquet', 'part.1.snappy.parquet'],
+  ['plc.example.com.csv', 'plc.example.com.1.csv'],
+  ['a.2027.01.02.csv.gz', 'a.2027.01.02.1.csv.gz'],
+  ['a.2027-01-02.gz', 'a.2027-01-02.1.gz'],
+  ['model.v2.zip', 'model.v2.1.zip'],
+  ['firmware-4.2.7', 'firmware-4.2.7.1'],
+  ['image.001', 'image.1.001'],
+  ['.env.gz', '.env.1.gz'],
   ['a', 'a.1'],
   ['.env', '.env.1'],
 ])('numbers %s as %s', (name, numbered) => {

@@ -31,7 +31,7 @@ async function prepare(programs: Debian) {
 /** Debian's ProFTPD with explicit TLS. By default it resumes uploads and answers HASH. */
 export async function startProftpd(
   programs: Debian,
-  { resume = true, hash = true, tlsRequired = 'on', extra = '' } = {},
+  { resume = true, hash = true, overwrite = true, tlsRequired = 'on', extra = '' } = {},
 ) {
   const { account, tls, port, launch } = await prepare(programs);
   const configuration = account.write(
@@ -55,7 +55,7 @@ TransferLog none
 AuthOrder mod_auth_file.c
 AuthUserFile ${account.passwd}
 RequireValidShell off
-AllowOverwrite on
+AllowOverwrite ${overwrite ? 'on' : 'off'}
 AllowStoreRestart ${resume ? 'on' : 'off'}
 TLSEngine on
 TLSRequired ${tlsRequired}

@@ -1,4 +1,31 @@
-import { run } from './processes.ts';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Debian } from './debian.ts';
+import { freePort, LOOPBACK, run, start, waitForPort } from './processes.ts';
+import { serverAccount } from './server-account.ts';
+
+export const RCLONE_SFTP = ['rclone', 'openssh-client', 'libnss-wrapper'];
+
+/** `rclone serve sftp`, whose rename replaces what is there. */
+export async function startRcloneSftp(programs: Debian) {
+  const account = await serverAccount(programs);
+  const { login, home, directory } = account;
+  const key = join(directory, 'host');
+  await run(programs.program('ssh-keygen'), ['-q', '-t', 'ed25519', '-N', '', '-f', key], programs);
+  const port = await freePort();
+  const options = { addr: `${LOOPBACK}:${port}`, user: login.username, pass: login.password, key: account.own(key) };
+  // Without its cache, it sees at once what a test writes to its directory.
+  const args = Object.entries({ ...options, config: '/dev/null', 'authorized-keys': '', 'dir-cache-time': '0s' });
+  const command = ['serve', 'sftp', home, ...args.map(([name, value]) => `--${name}=${value}`)];
+  const server = start(programs.program('rclone'), command, account.spawnOptions);
+  await waitForPort(server, port);
+  return {
+    ...account,
+    /** Add `baseDir`, the last part of `newDirectory()`. */
+    egress: { type: 'sftp', host: LOOPBACK, port, ...login, hostKey: readFileSync(`${key}.pub`, 'utf8').trim() },
+    stop: () => server.stop().then(account.remove),
+  };
+}
 
 export interface S3Access {
   endpoint: string;

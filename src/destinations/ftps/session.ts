@@ -1,7 +1,17 @@
 import { posix } from 'node:path';
 import type { TLSSocket } from 'node:tls';
 import { Fault, type Range, type Upload } from '../../engine/destination.ts';
-import { ifDenied, NoSpace, READ_BACK, type Proof, type Session, type Whose } from '../file-server.ts';
+import {
+  ifDenied,
+  isPrivate,
+  NoSpace,
+  PRIVATE,
+  READ_BACK,
+  type Proof,
+  type Session,
+  type Whose,
+} from '../file-server.ts';
+import type { LockDirectories } from '../name-lock.ts';
 import { watched } from '../overlap.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
 import { readBackDigest } from '../read-back.ts';
@@ -18,6 +28,12 @@ const USUAL_WRITE = 256 * 1024;
 export class CannotResume extends Error {}
 
 export class FtpSession implements Session {
+  readonly locks: LockDirectories = {
+    make: (path) => this.accepts(`MKD ${path}`),
+    exists: (path) => this.isDirectory(path),
+    remove: (path) => this.accepts(`RMD ${path}`),
+  };
+
   constructor(
     private readonly connection: FtpConnection,
     private readonly whole: boolean,
@@ -33,7 +49,12 @@ export class FtpSession implements Session {
     const start = !whole && length > 0 && ((await this.sizeOf(path)) ?? 0) >= length ? length : 0;
     // Many servers let no file be stored over, not even our own.
     if (!fresh && start === 0) await this.remove(path);
-    return { start, whole, append: (range) => this.store(upload, path, range) };
+    if (start > 0 && isPrivate(upload)) await this.protect(path);
+    const append = (range: Range): Promise<void> =>
+      range.start === 0 && isPrivate(upload)
+        ? this.storePrivately(upload, path, range)
+        : this.store(upload, path, range);
+    return { start, whole, append };
   }
 
   /**
@@ -52,7 +73,7 @@ export class FtpSession implements Session {
     return (await (theirs ? reading.catch(ifDenied(false)) : reading)) ? {} : undefined;
   }
 
-  /** FTP's rename replaces what is there, so the look just before it is all that protects another's file. */
+  /** FTP's rename replaces what is there, so we look first, under the name's lock. */
   async publish({ overwrite, verify }: Upload, part: string, path: string): Promise<boolean> {
     if (!overwrite && verify === 'none' && (await this.sizeOf(part)) === undefined) {
       const advice = 'Allow SIZE, or set onExisting to "overwrite"';
@@ -71,9 +92,42 @@ export class FtpSession implements Session {
     });
   }
 
+  private async accepts(line: string): Promise<boolean> {
+    return (await this.connection.command(line).catch(unlessRefused)) !== undefined;
+  }
+
+  /** Entering it is the only test that all servers have. */
+  private async isDirectory(path: string): Promise<boolean> {
+    const reply = await this.connection.command('PWD').catch(unlessRefused);
+    const home = /"(.*)"/.exec(reply?.message ?? '')?.[1]?.replaceAll('""', '"');
+    if (!home || !(await this.accepts(`CWD ${path}`))) return false;
+    await this.connection.command(`CWD ${home}`).catch((error: unknown) => {
+      // Relative paths would now lead elsewhere.
+      this.connection.close();
+      throw error;
+    });
+    return true;
+  }
+
   private async hashOf(path: string): Promise<string | undefined> {
     const reply = await this.connection.command(`HASH ${path}`).catch(unlessRefused);
     return /SHA-256 \d+-\d+ ([\da-f]{64})/i.exec(reply?.message ?? '')?.[1]?.toLowerCase();
+  }
+
+  /** Servers that have no such command keep the mode that they chose. */
+  private async protect(path: string): Promise<void> {
+    await this.accepts(`SITE CHMOD ${PRIVATE.toString(8)} ${path}`);
+  }
+
+  /** STOR takes no mode, so the file is made empty and protected before it holds anything. */
+  private async storePrivately(upload: Upload, path: string, range: Range): Promise<void> {
+    await this.store(upload, path, { start: 0, end: 0 });
+    await this.protect(path);
+    if (await this.store(upload, path, range).then(() => true, ifDenied(false))) return;
+    // The server lets no file be stored over.
+    await this.remove(path);
+    await this.store(upload, path, range);
+    await this.protect(path);
   }
 
   /** Each range is a transfer of its own, since only the end of one is ever acknowledged. */
@@ -97,7 +151,7 @@ export class FtpSession implements Session {
 
   /** A refusal may mean that it is there already. The next STOR tells. */
   private async makeDirectory(path: string): Promise<void> {
-    const make = (): Promise<unknown> => this.connection.command(`MKD ${path}`).catch(unlessRefused);
+    const make = (): Promise<boolean> => this.accepts(`MKD ${path}`);
     if (posix.dirname(path) === path || (await make())) return;
     await this.makeDirectory(posix.dirname(path));
     await make();

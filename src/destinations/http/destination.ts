@@ -3,9 +3,10 @@ import { log } from '../../common/log.ts';
 import type { SecretReader } from '../../common/secret.ts';
 import type { HttpEgress } from '../../config/settings.ts';
 import { Fault, type Destination, type Receipt, type Upload } from '../../engine/destination.ts';
+import { NameLocks } from '../name-lock.ts';
 import { PartFiles, type PartFile } from '../part-file.ts';
 import { Endpoint } from './endpoint.ts';
-import { isGone, Refusal, succeeded } from './refusal.ts';
+import { isBusy, isGone, Refusal, succeeded } from './refusal.ts';
 import { Remote, type Traits } from './remote.ts';
 import { Staged, Unsupported } from './staged.ts';
 import { sendWhole, type Unconfirmed } from './whole.ts';
@@ -19,8 +20,9 @@ export class HttpDestination implements Destination<Checkpoint> {
   readonly address: string;
   private readonly endpoint: Endpoint;
   private readonly traits: Traits = {};
+  private readonly locks = new NameLocks();
   private readonly inRanges: PartFiles;
-  private readonly inOnePiece = new PartFiles(Number.MAX_SAFE_INTEGER);
+  private readonly inOnePiece = new PartFiles(Number.MAX_SAFE_INTEGER, undefined, this.locks);
   /** Asked again after an outage, since the answer may have been a refusal or a portal's. */
   private webDav: Promise<boolean> | undefined;
 
@@ -30,7 +32,7 @@ export class HttpDestination implements Destination<Checkpoint> {
   ) {
     this.endpoint = new Endpoint(settings, secrets);
     this.address = this.endpoint.address;
-    this.inRanges = new PartFiles(Math.max(MIN_CHUNK_BYTES, settings.chunkBytes));
+    this.inRanges = new PartFiles(Math.max(MIN_CHUNK_BYTES, settings.chunkBytes), undefined, this.locks);
     if (settings.method === 'POST' || !settings.resumable) this.traits.staging = false;
   }
 
@@ -64,7 +66,9 @@ export class HttpDestination implements Destination<Checkpoint> {
   }
 
   async discard(checkpoint: Checkpoint, signal: AbortSignal): Promise<void> {
-    if ('path' in checkpoint) await this.signedIn(signal, (remote) => remote.remove(checkpoint.path));
+    if (!('path' in checkpoint)) return;
+    const caller = { signal, alive: () => undefined };
+    await this.signedIn(signal, (remote) => this.inRanges.discard(checkpoint, caller, remote));
   }
 
   probe(signal: AbortSignal): Promise<string> {
@@ -116,6 +120,6 @@ export class HttpDestination implements Destination<Checkpoint> {
 
 async function offersWebDav(remote: Remote): Promise<boolean> {
   const reply = await remote.ask('OPTIONS', '');
-  if (reply.status === 429 || (reply.status >= 502 && reply.status <= 504)) throw new Refusal('OPTIONS', reply);
+  if (isBusy(reply)) throw new Refusal('OPTIONS', reply);
   return succeeded(reply) && reply.headers.dav !== undefined;
 }

@@ -23,6 +23,11 @@ export function isGone({ status }: HttpReply): boolean {
   return status === 404 || status === 410;
 }
 
+/** The reply says nothing about what the server can do. */
+export function isBusy({ status }: HttpReply): boolean {
+  return status === 429 || (status >= 502 && status <= 504);
+}
+
 /** Nothing of the reply is quoted but its status: error pages and redirects repeat the URL with its query. */
 export function answered(method: string, { status }: HttpReply): string {
   return `${method} was answered with ${status} ${STATUS_CODES[status] ?? ''}`.trim();

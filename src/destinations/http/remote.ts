@@ -3,9 +3,10 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import { Fault, type Range, type Upload, type Write } from '../../engine/destination.ts';
 import type { HttpReply } from '../http-client/client.ts';
 import { bodyOf } from '../http-client/request.ts';
+import type { LockDirectories } from '../name-lock.ts';
 import { readBackDigest } from '../read-back.ts';
 import type { Ask, Details, Endpoint } from './endpoint.ts';
-import { answered, isGone, Refusal, succeeded } from './refusal.ts';
+import { answered, isBusy, isGone, Refusal, succeeded } from './refusal.ts';
 
 /** What the server has shown of itself since the start. */
 export interface Traits {
@@ -33,6 +34,13 @@ const NOT_FOR_US = [400, 401, 403, 405, 501];
 
 /** The server, as one attempt sees it. */
 export class Remote {
+  /** Apache's MOVE looks and then renames, so two at once can both succeed. */
+  readonly locks: LockDirectories = {
+    make: (name) => this.accepts('MKCOL', `${name}/`),
+    exists: (name) => this.accepts('PROPFIND', `${name}/`, { headers: { depth: '0' } }),
+    remove: (name) => this.accepts('DELETE', `${name}/`),
+  };
+
   constructor(
     readonly endpoint: Endpoint,
     readonly traits: Traits,
@@ -118,5 +126,11 @@ export class Remote {
   async remove(name: string): Promise<void> {
     const reply = await this.ask('DELETE', name);
     if (!succeeded(reply) && !isGone(reply)) throw new Refusal('DELETE', reply);
+  }
+
+  private async accepts(method: string, name: string, details?: Details): Promise<boolean> {
+    const reply = await this.ask(method, name, details);
+    if (isBusy(reply)) throw new Refusal(method, reply);
+    return succeeded(reply);
   }
 }

@@ -1,5 +1,6 @@
 import { Fault, type Range, type Upload } from '../../engine/destination.ts';
 import type { HttpReply } from '../http-client/client.ts';
+import type { LockDirectories } from '../name-lock.ts';
 import type { FileSystem, PartFile, PartWriter } from '../part-file.ts';
 import { answered, isGone, Refusal, succeeded } from './refusal.ts';
 import { LARGE_BYTES, type Proof, type Remote } from './remote.ts';
@@ -14,6 +15,10 @@ export class Staged implements FileSystem {
     private readonly upload: Upload,
     private readonly proof: Proof,
   ) {}
+
+  get locks(): LockDirectories {
+    return this.remote.locks;
+  }
 
   /** MOVE refuses a taken name, so asking first pays only where it may spare many bytes. */
   async exists(name: string): Promise<boolean> {

@@ -12,7 +12,12 @@ import type { Caller, Connection } from '../pool.ts';
 type Login = Credentials<'username' | 'password' | 'privateKey' | 'passphrase'>;
 
 /** The library splits a longer request into several, one after another, and reads our buffer late to do so. */
-type Channel = SFTPWrapper & { readonly _maxWriteLen: number; readonly _maxReadLen: number };
+type Channel = SFTPWrapper & {
+  readonly _maxWriteLen: number;
+  readonly _maxReadLen: number;
+  readonly _isOpenSSH: boolean;
+  readonly _extensions: Readonly<Record<string, string>>;
+};
 
 const BEAT_MS = 50;
 
@@ -34,6 +39,14 @@ export class SftpConnection implements Connection {
 
   get requestBytes(): number {
     return Math.min(this.sftp._maxWriteLen, this.sftp._maxReadLen);
+  }
+
+  /**
+   * OpenSSH renames by making a link, which fails if the name is taken. Other servers replace, or look first. The
+   * extension tells its own SFTP server from another that it runs, such as rclone's.
+   */
+  get renameIsExclusive(): boolean {
+    return this.sftp._isOpenSSH && 'fsync@openssh.com' in this.sftp._extensions;
   }
 
   /** Requests queue behind one another, so a reply to any shows that all are getting nearer. */

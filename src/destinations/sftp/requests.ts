@@ -1,4 +1,4 @@
-import type { SFTPWrapper } from 'ssh2';
+import type { InputAttributes, SFTPWrapper } from 'ssh2';
 import { onAbort } from '../../common/abort.ts';
 import { messageOf } from '../../common/errors.ts';
 import { Fault, type FaultKind } from '../../engine/destination.ts';
@@ -48,9 +48,9 @@ export class Requests {
     this.handles.clear();
   }
 
-  protected openHandle(path: string, flags: number): Promise<Buffer> {
+  protected openHandle(path: string, flags: number, attributes: InputAttributes = {}): Promise<Buffer> {
     return this.ask('open', path, (done) =>
-      this.sftp.open(path, flags, (error, handle) => {
+      this.sftp.open(path, flags, attributes, (error, handle) => {
         if (!error) this.handles.add(handle);
         if (!error && this.ended) this.sftp.close(handle, () => undefined);
         done(error, handle);

@@ -1,7 +1,17 @@
 import { posix } from 'node:path';
 import type { Stats } from 'ssh2';
-import { Fault, type Range, type Upload, type Write } from '../../engine/destination.ts';
-import { ifDenied, NoSpace, READ_BACK, type Proof, type Session, type Whose } from '../file-server.ts';
+import { Fault, modeOfCopy, type Range, type Upload, type Write } from '../../engine/destination.ts';
+import {
+  ifDenied,
+  isPrivate,
+  NoSpace,
+  PRIVATE,
+  READ_BACK,
+  type Proof,
+  type Session,
+  type Whose,
+} from '../file-server.ts';
+import type { LockDirectories } from '../name-lock.ts';
 import { watched } from '../overlap.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
 import type { Caller } from '../pool.ts';
@@ -27,6 +37,15 @@ export class SftpSession extends Requests implements Session {
     super(connection, caller);
   }
 
+  get locks(): LockDirectories | undefined {
+    if (this.connection.renameIsExclusive) return undefined;
+    return {
+      make: (path) => accepted(this.ask('create', path, (done) => this.sftp.mkdir(path, done))),
+      exists: (path) => accepted(this.ask('look at', path, (done) => this.sftp.lstat(path, done))),
+      remove: (path) => accepted(this.ask('remove', path, (done) => this.sftp.rmdir(path, done))),
+    };
+  }
+
   async sizeOf(path: string): Promise<number | undefined> {
     const stats = await this.ask<Stats>('look at', path, (done) => this.sftp.lstat(path, done)).catch(unless(MISSING));
     // A directory or a link takes the name, and equals no content.
@@ -37,11 +56,14 @@ export class SftpSession extends Requests implements Session {
     // Writes overlap, so the file may have holes past the checkpoint: its own size says too little.
     const start = length > 0 && ((await this.sizeOf(path).catch(ifDenied(0))) ?? 0) >= length ? length : 0;
     const flags = start > 0 ? WRITE : WRITE | CREATE | TRUNCATE;
-    let handle = await this.openHandle(path, flags).catch(unless(MISSING));
+    const attributes = { mode: modeOfCopy(upload.content.mode) };
+    let handle = await this.openHandle(path, flags, attributes).catch(unless(MISSING));
     if (!handle) {
       await this.makeDirectory(posix.dirname(path));
-      handle = await this.openHandle(path, flags);
+      handle = await this.openHandle(path, flags, attributes);
     }
+    // Some servers ignore the mode in an open, and it does nothing to a file that is there already.
+    if (isPrivate(upload)) await accepted(this.ask('protect', path, (done) => this.sftp.fchmod(handle, PRIVATE, done)));
     return { start, append: (range) => this.append(upload, path, handle, range).catch(asNoSpace) };
   }
 
@@ -53,8 +75,9 @@ export class SftpSession extends Requests implements Session {
   async publish({ overwrite }: Upload, part: string, path: string): Promise<boolean> {
     const replace = (done: Done<true>): void => this.sftp.ext_openssh_rename(part, path, (error) => done(error, true));
     if (overwrite && (await this.extension('replace', path, replace))) return true;
+    const mustLook = !overwrite && !this.connection.renameIsExclusive;
+    if (mustLook && (await this.sizeOf(path).catch(ifDenied(undefined))) !== undefined) return false;
     try {
-      // Unlike POSIX's, this rename fails if the name is taken.
       await this.ask('rename to', path, (done) => this.sftp.rename(part, path, done));
       return true;
     } catch (error) {
@@ -152,6 +175,16 @@ export class SftpSession extends Requests implements Session {
         await make().catch(unless(FAILURE));
       } else if ((await this.sizeOf(path)) === undefined) throw error;
     });
+  }
+}
+
+async function accepted(request: Promise<unknown>): Promise<boolean> {
+  try {
+    await request;
+    return true;
+  } catch (error) {
+    if (error instanceof Refusal) return false;
+    throw error;
   }
 }
 

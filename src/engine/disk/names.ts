@@ -2,6 +2,16 @@ import { posix } from 'node:path';
 
 const NAME_LIMIT = 255;
 
+/** Compression, encryption and checksums, which add their extension to that of what they hold. */
+const WRAPPER = 'gz|bz2|xz|zstd?|lz4|lzma|lzo?|br|z|sz|snappy|zip|7z|gpg|pgp|age|enc|asc|sig|md5|sha\\d+';
+/** A short word that is no version, such as `csv` or `mp4` but not `v2` or `2027`. */
+const FORMAT = '(?!v\\d)[a-z][a-z\\d]{0,7}';
+/** The last extension, unless it ends a date or version, with the format and wrappers that belong to it. */
+const EXTENSION = new RegExp(
+  `(?!^)((\\.${FORMAT})?(\\.(${WRAPPER})){1,3}(\\.parquet)?|(?!(?<=\\d)\\.\\d+$)\\.[^.]{0,31})$`,
+  'i',
+);
+
 /** `before + name + after`, with `name` cut as far as a file system needs. */
 export function fitName(before: string, name: string, after: string): string {
   // No character takes more than three bytes for each of its code units.
@@ -10,11 +20,11 @@ export function fitName(before: string, name: string, after: string): string {
   return before + name.slice(0, new TextEncoder().encodeInto(name, room).read) + after;
 }
 
-/** Puts a tag before the last extension: `a.csv` becomes `a.TAG.csv`, and `.env` becomes `.env.TAG`. */
+/** Puts a tag before the extension: `a.csv.gz` becomes `a.TAG.csv.gz`, and `.env` becomes `.env.TAG`. */
 export function tagName(path: string, tag: string): string {
-  const { base, name, ext } = posix.parse(path);
-  const tagged = ext.length > 32 ? fitName('', base, `.${tag}`) : fitName('', name, `.${tag}${ext}`);
-  return path.slice(0, -base.length) + tagged;
+  const base = posix.basename(path);
+  const cut = EXTENSION.exec(base)?.index ?? base.length;
+  return path.slice(0, -base.length) + fitName('', base.slice(0, cut), `.${tag}${base.slice(cut)}`);
 }
 
 /** The path itself if it is free, else the first free of `a.1.csv` to `a.9999.csv`, else one numbered by the time. */

@@ -6,6 +6,7 @@ import type { OpenFile } from '../disk/open-file.ts';
 import type { Delivery } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
 import type { Attempt } from './attempt.ts';
+import { withLocation } from './location-lock.ts';
 
 const NAMES_BESIDE = 9;
 
@@ -58,7 +59,9 @@ async function deliverBeside(attempt: Attempt, destination: Destination, name: s
 
 function sendAs(attempt: Attempt, destination: Destination, name: string, overwrite: boolean): Promise<Outcome> {
   attempt.aim(name, overwrite);
-  return destination.send(attempt).then((result) => (result === 'taken' ? compareTaken(attempt, destination) : result));
+  return withLocation(destination.locate(name), attempt, () =>
+    destination.send(attempt).then((result) => (result === 'taken' ? compareTaken(attempt, destination) : result)),
+  );
 }
 
 async function compareTaken(attempt: Attempt, destination: Destination): Promise<Outcome> {

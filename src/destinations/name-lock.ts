@@ -1,0 +1,89 @@
+import { log } from '../common/log.ts';
+import { pause } from '../common/wait.ts';
+import type { Caller } from './pool.ts';
+
+/** A lock is held for a few round trips, so one that stays this long has lost its holder. */
+const STALE_MS = 20_000;
+const FIRST_POLL_MS = 20;
+const LONGEST_POLL_MS = 1000;
+/** How long a server that allows no locks is not asked again. */
+const REMEMBER_MS = 3_600_000;
+
+/** A server's directories. Each call gives false if the server says no, and throws if it does not answer. */
+export interface LockDirectories {
+  /** Of several who make one directory at once, one succeeds. */
+  make(path: string): Promise<boolean>;
+  exists(path: string): Promise<boolean>;
+  remove(path: string): Promise<boolean>;
+}
+
+/**
+ * Keeps devices from publishing one name at once where the server's rename would let both succeed. The lock is a hidden
+ * directory beside the name. Its path follows from a part file's, so a checkpoint leads to any lock that a crash left.
+ */
+export class NameLocks {
+  /** When each lock was first taken or found held. It outlasts an attempt, so a link that drops often still gets on. */
+  private readonly heldSince = new Map<string, number>();
+  private refusedUntil = 0;
+
+  /** Runs `publish`, which gives false if the name is taken, under the lock for the part's final name. */
+  async hold(server: LockDirectories, caller: Caller, part: string, publish: () => Promise<boolean>): Promise<boolean> {
+    if (performance.now() < this.refusedUntil) return publish();
+    const lock = lockFor(part);
+    if (await this.acquire(server, caller, lock)) return publish().finally(() => this.release(server, lock));
+    const published = await publish();
+    // The name was still free, so it was not a rival that kept us from the lock.
+    if (published) this.goWithout(`make ${lock}`, REMEMBER_MS);
+    return published;
+  }
+
+  /** Removes the lock that an interrupted upload of this part may have left. */
+  async clear(server: LockDirectories, caller: Caller, part: string): Promise<void> {
+    const lock = lockFor(part);
+    if ((await server.exists(lock)) && (await this.acquire(server, caller, lock))) await this.release(server, lock);
+    this.heldSince.delete(lock);
+  }
+
+  /** False if the account may not make or break the lock. */
+  private async acquire(server: LockDirectories, caller: Caller, lock: string): Promise<boolean> {
+    let unexplained = 0;
+    for (let pollMs = FIRST_POLL_MS; !(await server.make(lock)); pollMs = Math.min(2 * pollMs, LONGEST_POLL_MS)) {
+      const since = this.heldSince.get(lock) ?? performance.now();
+      const stale = performance.now() - since >= STALE_MS;
+      if (await (stale ? server.remove(lock) : server.exists(lock))) {
+        this.heldSince.set(lock, stale ? performance.now() : since);
+        // After breaking a lock, the pause lets others who found it stale finish before there is a new one to remove.
+        await pause(stale ? 2 * LONGEST_POLL_MS : pollMs, caller.signal);
+        caller.signal.throwIfAborted();
+        caller.alive();
+      } else if (stale && !(await server.exists(lock))) {
+        // Another device broke it first.
+        this.heldSince.delete(lock);
+      } else if (++unexplained === 3) {
+        this.heldSince.delete(lock);
+        return false;
+      }
+    }
+    this.heldSince.set(lock, performance.now());
+    return true;
+  }
+
+  private async release(server: LockDirectories, lock: string): Promise<void> {
+    const gone = (await server.remove(lock)) || !(await server.exists(lock));
+    this.heldSince.delete(lock);
+    // Each further lock would stay too.
+    if (!gone) this.goWithout(`remove ${lock}`, Infinity);
+  }
+
+  private goWithout(action: string, ms: number): void {
+    if (this.refusedUntil === 0) {
+      log.warn(`The server will not ${action}, so two devices that send one name at once can overwrite each other`);
+    }
+    this.refusedUntil = performance.now() + ms;
+  }
+}
+
+/** `.a.csv.RANDOM.part` gives `.a.csv.fr-lock`. */
+function lockFor(part: string): string {
+  return `${part.replace(/^(.*)\.[\da-f]{16}[^/]*$/s, '$1')}.fr-lock`;
+}
