@@ -6,6 +6,7 @@ import type { InstanceSettings, Settings } from '../config/settings.ts';
 import { expandPrefix } from '../config/template.ts';
 import type { Egress } from '../engine/context.ts';
 import { requireAnswering } from '../engine/disk/answering.ts';
+import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
 import { probeWritable, realPathOf } from '../engine/disk/volumes.ts';
 import type { Intake, ScanReport } from '../engine/source.ts';
 import type { Platform } from '../platform/platform.ts';
@@ -116,7 +117,11 @@ async function test(subject: string, place: string, look: () => Promise<string> 
 }
 
 function testDirectory(role: string, path: string, look: (path: string) => Promise<string> | string): Promise<Finding> {
-  return test(role, path, () => requireAnswering(path).then(() => look(path)));
+  return test(role, path, async () => {
+    await requireAnswering(path);
+    requireDeclaredMounts(path);
+    return look(path);
+  });
 }
 
 /** A system error ends with its call and path, which say nothing new if the path is the place itself. */
