@@ -53,7 +53,7 @@ export class NameLocks {
       if (await (stale ? server.remove(lock) : server.exists(lock))) {
         this.heldSince.set(lock, stale ? performance.now() : since);
         // After breaking a lock, the pause lets others who found it stale finish before there is a new one to remove.
-        await pause(stale ? 2 * LONGEST_POLL_MS : pollMs, caller.signal);
+        await pause(stale ? 2 * LONGEST_POLL_MS : pollMs * Math.random(), caller.signal);
         caller.signal.throwIfAborted();
         caller.alive();
       } else if (stale && !(await server.exists(lock))) {

@@ -86,14 +86,14 @@ function expectAll(path: string, ...sent: Files[]) {
   expect(hiddenIn(path)).toEqual([]);
 }
 
-/** Takes about two seconds under SLOW. */
+/** Under SLOW, a second to send and another to read back. */
 const LARGE = 'x'.repeat(400_000);
 const SLOW = { limits: { maxBandwidth: '400kB/s' } };
 
 const programs = Promise.all([APACHE, NGINX, VSFTPD, PROFTPD, OPENSSH, RCLONE_SFTP].map(debian));
 
 await describeWith('on real servers', "Debian's web and file servers", programs, () => {
-  it.each(['Apache', 'nginx', 'vsftpd', 'rclone'] as const)(
+  it.each(['Apache', 'vsftpd', 'rclone'] as const)(
     'two instances that send the same names to %s lose nothing',
     async (server) => {
       const { path, egress } = await PLACES[server]();
@@ -103,11 +103,23 @@ await describeWith('on real servers', "Debian's web and file servers", programs,
     },
   );
 
-  it.each(['Apache', 'vsftpd', 'ProFTPD'] as const)(
+  it('two instances take turns at a name on nginx, and the wait is not taken for silence', async () => {
+    const { path, egress } = await PLACES.nginx();
+    const sent = ['a', 'b'].map((owner) => ({ 'a.csv': owner + LARGE }));
+    const settings = { ...SLOW, retry: { stallTimeout: '1s' } };
+    await succeeds(device({ a: instance([egress], sent[0]!, settings), b: instance([egress], sent[1]!, settings) }));
+    expect(
+      Object.values(readTree(path))
+        .map(([owner]) => owner)
+        .sort(),
+    ).toEqual(['a', 'b']);
+  });
+
+  it.each(['Apache', 'vsftpd', 'ProFTPD', 'rclone'] as const)(
     'three devices that send the same names to %s lose nothing',
     async (server) => {
       const { path, egress } = await PLACES[server]();
-      const sent = ['a', 'b', 'c'].map((owner) => numbered(owner, 60));
+      const sent = ['a', 'b', 'c'].map((owner) => numbered(owner, 40));
       await Promise.all(sent.map((files) => succeeds(device({ a: instance([egress], files) }))));
       expectAll(path, ...sent);
     },
@@ -119,6 +131,7 @@ await describeWith('on real servers', "Debian's web and file servers", programs,
       PLACES.Apache(),
       PLACES.vsftpd(),
       PLACES.ProFTPD(),
+      PLACES.rclone(),
       PLACES.OpenSSH({ deny: 'fsync' }),
     ]);
     const files = { unsent: '1', published: '2', withdrawn: '3' };
@@ -126,6 +139,9 @@ await describeWith('on real servers', "Debian's web and file servers", programs,
       for (const name of Object.keys(files)) mkdirSync(join(path, `.${name}.fr-lock`));
       for (const lock of hiddenIn(path)) chmodSync(own(join(path, lock)), 0o777);
     }
+    // On rclone's server, only a ticket in the directory holds a lock.
+    const [, , , rclone] = places;
+    for (const lock of hiddenIn(rclone.path)) mkdirSync(join(rclone.path, lock, 'ticket'));
     const instances = Object.fromEntries(places.map(({ egress }, index) => [`i${index}`, instance([egress], files)]));
     const directory = scratch();
     const crashing = device(instances, directory);

@@ -23,6 +23,8 @@ const BEAT_MS = 50;
 
 export class SftpConnection implements Connection {
   readonly callers = new Set<Caller>();
+  /** Whether the server refuses to make a directory that exists. Undefined until that has been tried. */
+  mkdirIsExclusive: boolean | undefined;
   private beatAt = 0;
 
   constructor(

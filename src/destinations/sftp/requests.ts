@@ -107,3 +107,14 @@ export function unless(...statuses: number[]): (error: unknown) => undefined {
     return undefined;
   };
 }
+
+/** False if the server says no. */
+export async function accepted(request: Promise<unknown>): Promise<boolean> {
+  try {
+    await request;
+    return true;
+  } catch (error) {
+    if (error instanceof Refusal) return false;
+    throw error;
+  }
+}

@@ -17,7 +17,8 @@ import type { PartFile, PartWriter } from '../part-file.ts';
 import type { Caller } from '../pool.ts';
 import { readBackDigest } from '../read-back.ts';
 import type { SftpConnection } from './connection.ts';
-import { BAD_MESSAGE, DENIED, FAILURE, MISSING, Refusal, Requests, unless, type Done } from './requests.ts';
+import { SftpLocks } from './locks.ts';
+import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, Refusal, Requests, unless, type Done } from './requests.ts';
 import { sweepAfter } from './sweep.ts';
 
 /** Shared out among the files under way. */
@@ -38,12 +39,7 @@ export class SftpSession extends Requests implements Session {
   }
 
   get locks(): LockDirectories | undefined {
-    if (this.connection.renameIsExclusive) return undefined;
-    return {
-      make: (path) => accepted(this.ask('create', path, (done) => this.sftp.mkdir(path, done))),
-      exists: (path) => accepted(this.ask('look at', path, (done) => this.sftp.lstat(path, done))),
-      remove: (path) => accepted(this.ask('remove', path, (done) => this.sftp.rmdir(path, done))),
-    };
+    return this.connection.renameIsExclusive ? undefined : new SftpLocks(this.connection, this.ask.bind(this));
   }
 
   async sizeOf(path: string): Promise<number | undefined> {
@@ -175,16 +171,6 @@ export class SftpSession extends Requests implements Session {
         await make().catch(unless(FAILURE));
       } else if ((await this.sizeOf(path)) === undefined) throw error;
     });
-  }
-}
-
-async function accepted(request: Promise<unknown>): Promise<boolean> {
-  try {
-    await request;
-    return true;
-  } catch (error) {
-    if (error instanceof Refusal) return false;
-    throw error;
   }
 }
 
