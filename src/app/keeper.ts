@@ -14,9 +14,10 @@ import { DirectorySource } from '../sources/directory/source.ts';
 import type { Alarms } from './alarms.ts';
 import { askDirectories, checkDirectories, type Violation } from './directories.ts';
 import { openEgresses, type EgressNeeds } from './egress.ts';
-import { excludedDirectories, findOverlap } from './overlaps.ts';
+import { excludedDirectories, feedsAnother, findOverlap } from './overlaps.ts';
 import { discardPartials } from './partials.ts';
 import { planInstance } from './plan.ts';
+import type { SharedFiles } from './shared-files.ts';
 
 const LONGEST_PROBE_WAIT_MS = 5000;
 const NEED_A_RESTART = ['ingress', 'egress', 'completion'] as const;
@@ -44,6 +45,7 @@ export class Keeper {
     public settings: InstanceSettings,
     private readonly surroundings: Surroundings,
     private readonly everyInstance: () => readonly InstanceSettings[],
+    private readonly sharedFiles: SharedFiles,
     private readonly stopping: AbortSignal,
   ) {
     this.denials = new Denials((event) => surroundings.emit({ ...event, instance: settings.id }));
@@ -125,10 +127,11 @@ export class Keeper {
 
     // Links and mounts may have changed since the configuration was checked.
     const others = this.everyInstance().filter(({ id }) => id !== settings.id);
-    await askDirectories(others);
+    await askDirectories(others.filter(feedsAnother));
     const overlap = findOverlap(settings, others);
     if (overlap) return { id: settings.id, reason: overlap };
 
+    this.sharedFiles.add(settings);
     const root = realPathOf(settings.ingress.path);
     const excludedDirs = excludedDirectories(settings, surroundings.stateDirectory);
     const { id, ingress } = settings;
@@ -143,6 +146,7 @@ export class Keeper {
       plan,
       ingress.records ? (await import('./lock-files.ts')).withLockFiles(egresses, settings, surroundings) : egresses,
       (intake) => createSource?.(ingress, place, intake) ?? new DirectorySource(ingress, place, intake),
+      this.sharedFiles.viewFor(id),
       () => this.configError,
     );
     if (this.predecessor) instance.succeed(this.predecessor);

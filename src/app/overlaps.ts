@@ -12,7 +12,7 @@ export function excludedDirectories(instance: InstanceSettings, stateDirectory: 
   return outputs.map(realPathOf).filter((path) => path !== root && isWithin(root, path));
 }
 
-/** Says how an instance would destroy data, on its own or beside the others, if it would. */
+/** Says how an instance would take its own output, directly or through the others, if it would. */
 export function findOverlap(instance: InstanceSettings, others: readonly InstanceSettings[]): string | undefined {
   const { archiveDir, failedDir } = instance.completion;
   const ownOutput = [...landingDirectories(instance), archiveDir, failedDir].find(
@@ -20,20 +20,18 @@ export function findOverlap(instance: InstanceSettings, others: readonly Instanc
   );
   if (ownOutput) return `${ownOutput} is the ingress directory itself; files must be written somewhere else`;
 
-  const rival = others.find((other) => (removes(instance) || removes(other)) && shareFiles(instance, other));
-  if (rival) {
-    return (
-      `it takes the same files as instance "${rival.id}", and one would remove them before the other has sent them. ` +
-      'Give one instance both destinations, or separate them with include and exclude'
-    );
-  }
-
   const downstream = new Set([instance]);
+  const candidates = feedsAnother(instance) ? others.filter(feedsAnother) : [];
   for (const from of downstream) {
     if (from !== instance && feeds(from, instance)) return `its files come back to it through instance "${from.id}"`;
-    for (const other of others) if (feeds(from, other)) downstream.add(other);
+    for (const other of candidates) if (feeds(from, other)) downstream.add(other);
   }
   return undefined;
+}
+
+/** Whether it writes where another instance could read. */
+export function feedsAnother({ egress }: InstanceSettings): boolean {
+  return egress.some(({ type }) => type === 'local');
 }
 
 /** Each local egress, with the part of its prefix that does not depend on a file's date. */
@@ -41,33 +39,36 @@ function landingDirectories({ egress }: InstanceSettings): string[] {
   return egress.flatMap((to) => (to.type === 'local' ? [join(to.path, undatedPart(to.prefix), '.')] : []));
 }
 
-function removes({ enabled, completion }: InstanceSettings): boolean {
-  return enabled && (completion.onSuccess !== 'keep' || completion.onExhausted === 'quarantine');
+/** Resolving paths for each pair of instances would take seconds. A fresh look follows within this time. */
+const PLACES_KEPT_MS = 1000;
+const places = new WeakMap<InstanceSettings, { at: number; root: string; landings: string[] }>();
+
+function placesOf(instance: InstanceSettings): { root: string; landings: string[] } {
+  const known = places.get(instance);
+  if (known && performance.now() - known.at < PLACES_KEPT_MS) return known;
+  const [root, landings] = [realPathOf(instance.ingress.path), landingDirectories(instance).map(realPathOf)];
+  places.set(instance, { at: performance.now(), root, landings });
+  return { root, landings };
 }
 
 function feeds(from: InstanceSettings, to: InstanceSettings): boolean {
-  const takes = taker(to);
-  return landingDirectories(from).some((landing) => samples(from).some((path) => takes(realPathOf(landing), path)));
-}
-
-/** Globs cannot be intersected, so look for a name, built from their own patterns, that both instances would take. */
-function shareFiles(a: InstanceSettings, b: InstanceSettings): boolean {
-  if (!a.enabled || !b.enabled) return false;
-  const [takenByA, takenByB] = [taker(a), taker(b)];
-  const names = [...samples(a, samples(b)), ...samples(b, samples(a))];
-  return [a, b].some(({ ingress }) => {
-    const root = realPathOf(ingress.path);
-    return names.some((name) => takenByA(root, name) && takenByB(root, name));
+  const { root } = placesOf(to);
+  return placesOf(from).landings.some((landing) => {
+    if (!isWithin(root, landing) && !isWithin(landing, root)) return false;
+    const takes = taker(to);
+    return samples(from).some((path) => takes(landing, path));
   });
 }
 
-/** A path for each `include` glob, with its stars replaced by each filler. */
-function samples({ ingress: { include } }: InstanceSettings, fillers: readonly string[] = []): string[] {
+/** Globs cannot be intersected, so a path is built from each `include` glob. */
+function samples({ ingress: { include } }: InstanceSettings): string[] {
   const globs = (include.length > 0 ? include : ['*']).flatMap(expandBraces);
-  return globs.flatMap((glob) => {
-    const plain = glob.replace(/\*\*\//g, '').replace(/\[(.)[^\]]*\]/g, '$1');
-    return ['x', ...fillers].map((filler) => plain.replace(/\?/g, 'x').replace(/\*+/g, () => filler));
-  });
+  return globs.map((glob) =>
+    glob
+      .replace(/\*\*\//g, '')
+      .replace(/\[(.)[^\]]*\]/g, '$1')
+      .replace(/\?|\*+/g, 'x'),
+  );
 }
 
 function expandBraces(glob: string): string[] {

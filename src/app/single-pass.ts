@@ -1,11 +1,11 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { messageOf } from '../common/errors.ts';
 import type { Instance } from '../engine/instance.ts';
-import { FINISH } from '../engine/queue/records.ts';
 import type { Component } from './component.ts';
 
 const POLL_MS = { sending: 10, finishing: 2 };
 const EXAMPLES = 10;
+const STAYING = ['stillOpen', 'unseenWriter', 'otherInstance', 'notRemoved'];
 
 /** Sends what is there now. Returns a line for each thing that kept a file from being replicated. */
 export async function singlePass({ supervisor, store }: Component, signal?: AbortSignal): Promise<string[]> {
@@ -55,7 +55,6 @@ function leftovers(instance: Instance): string[] {
     ...(instance.throttle.allowanceLeft === 0 && awaiting.count > 0 ? ['the allowance is spent'] : []),
     ...(instance.requests?.waiting ? ['requested files are still waiting'] : []),
     ...errors.map(({ path, error }) => `cannot read ${path}: ${messageOf(error)}`),
-    ...examples.flatMap(({ path, reason }) => (reason === 'undecodableName' ? [`${path}: the name is not UTF-8`] : [])),
     ...examples.flatMap(({ path, reason }) => (reason === 'unreadable' ? [`${path}: unreadable`] : [])),
     ...failures.slice(0, EXAMPLES).map(({ path, state, lastError }) => `${path} (${state}): ${lastError}`),
     ...unremoved(instance),
@@ -63,12 +62,9 @@ function leftovers(instance: Instance): string[] {
   ];
 }
 
-function unremoved({ queue: { records } }: Instance): string[] {
-  const count = records.ledger.count('confirmed');
-  if (count === 0) return [];
-  const [first] = records.index(FINISH).page({ limit: 1 });
-  const { path = '', cleanup } = (first && records.get(first.value)) ?? {};
-  return [`${count} sent but not removed, such as ${path}: ${cleanup?.lastError || 'it is open for writing'}`];
+function unremoved({ notices }: Instance): string[] {
+  const staying = notices.filter(({ reason }) => STAYING.includes(reason));
+  return staying.map(({ count, example, message }) => `${count} ${message}; such as ${example}`);
 }
 
 function isThisRun(time: string): boolean {

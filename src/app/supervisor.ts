@@ -7,6 +7,7 @@ import { forgetAbsent } from './absences.ts';
 import type { InForce } from './in-force.ts';
 import { Keeper, type Surroundings } from './keeper.ts';
 import { discardPartials } from './partials.ts';
+import { SharedFiles } from './shared-files.ts';
 
 const FORGET_EVERY_MS = 6 * 3600_000;
 
@@ -18,7 +19,12 @@ export class Supervisor implements Roster {
   private forgetting = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly surroundings: Surroundings) {}
+  private readonly sharedFiles: SharedFiles;
+
+  constructor(private readonly surroundings: Surroundings) {
+    const isActivated = (id: string): boolean => this.running.some((instance) => instance.id === id && instance.active);
+    this.sharedFiles = new SharedFiles(surroundings.store, surroundings.stateDirectory, isActivated);
+  }
 
   get running(): Instance[] {
     return this.keepers.flatMap(({ state }) => (state instanceof Instance ? [state] : []));
@@ -56,12 +62,14 @@ export class Supervisor implements Roster {
     this.keepers = settings.instances.map((instance) => {
       const keeper = leaving.get(instance.id) ?? this.keeperFor(instance);
       leaving.delete(instance.id);
+      this.sharedFiles.add(instance);
       keeper.configError = error ?? refused.find(({ id }) => id === instance.id)?.reason;
       changes.push(keeper.change(instance));
       return keeper;
     });
     const removals = [...leaving.values()].map(async (keeper) => {
       await keeper.stop();
+      this.sharedFiles.remove(keeper.settings.id);
       this.surroundings.alarms.clear(keeper.settings.id);
       await this.discardPartials(keeper.settings, settings);
     });
@@ -87,7 +95,7 @@ export class Supervisor implements Roster {
 
   private keeperFor(instance: InstanceSettings): Keeper {
     const everyInstance = (): InstanceSettings[] => this.keepers.map(({ settings }) => settings);
-    return new Keeper(instance, this.surroundings, everyInstance, this.life.signal);
+    return new Keeper(instance, this.surroundings, everyInstance, this.sharedFiles, this.life.signal);
   }
 
   private discardPartials(before: InstanceSettings, { instances }: Settings): Promise<void> {

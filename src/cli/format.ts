@@ -4,7 +4,7 @@ const SKIPPED: readonly (readonly [SkipReason, string])[] = [
   ['temporaryName', 'hidden or temporary name'],
   ['link', 'link'],
   ['special', 'special file'],
-  ['undecodableName', 'undecodable name'],
+  ['subfolder', 'subfolder'],
 ];
 
 const UNITS = ['B', 'kB', 'MB', 'GB', 'TB'];

@@ -28,6 +28,13 @@ export interface Requests {
   ignoresWindow(path: string): boolean;
 }
 
+/** The other instances that take files from the same directories. */
+export interface Sharing {
+  isShared(path: string): boolean;
+  /** Whether one of them still needs this file to stay. */
+  isWanted(record: FileRecord): boolean;
+}
+
 /** What the parts of one instance share. */
 export interface InstanceContext {
   readonly settings: InstanceSettings;
@@ -39,6 +46,11 @@ export interface InstanceContext {
   readonly emit: Emit;
   readonly volumes: Volumes;
   readonly throttle: Throttle;
+  readonly sharing: Sharing;
+  /** Of the ingress's volume. */
+  readonly space: { readonly low: boolean };
+  /** The file has left the ingress. */
+  removed(record: FileRecord): void;
   /** Absent until a file is requested. */
   readonly requests?: Requests;
   /** Aborts when the instance stops. */

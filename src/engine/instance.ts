@@ -1,11 +1,12 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/errors.ts';
+import { atMost } from '../common/wait.ts';
 import { log } from '../common/log.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import type { Schedule } from '../schedule/schedule.ts';
 import type { Store } from '../store/store.ts';
 import { Finisher } from './completion/finisher.ts';
-import type { Egress, InstanceContext, Requests } from './context.ts';
+import type { Egress, InstanceContext, Requests, Sharing } from './context.ts';
 import { Counters } from './counters.ts';
 import { Denials } from './denials.ts';
 import { statOf } from './disk/durable.ts';
@@ -18,16 +19,21 @@ import { Budget, type BudgetPlan } from './limits/budget.ts';
 import { Gate, type Gated } from './limits/gate.ts';
 import type { Quota, Slots } from './limits/slots.ts';
 import { Throttle } from './limits/throttle.ts';
+import { NoticeLog } from './notices.ts';
 import { Queue } from './queue/queue.ts';
 import type { FileRecord } from './queue/record.ts';
 import { Records } from './queue/records.ts';
+import { reportNotices } from './report-notices.ts';
 import { reportLimits, reportWork } from './report.ts';
-import type { Intake, Source } from './source.ts';
-import type { InstanceControl, InstanceStatus } from './status.ts';
+import type { LiveIntake, Source } from './source.ts';
+import type { InstanceControl, InstanceStatus, Notice } from './status.ts';
 import { Lane } from './transfer/lane.ts';
 import { versionOf } from './version.ts';
 
 const TICK_MS = 500;
+const TICKS_PER_UPKEEP = 4;
+/** A share that hangs must not hold up the start. */
+const WATCH_START_MS = 1000;
 
 /** What all instances of a process share. */
 export interface Engine {
@@ -73,6 +79,8 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
   requests: Requests | undefined;
   private readonly activation: Activation;
   private readonly quota: Quota = { limit: 0, used: 0 };
+  private readonly noticeLog: NoticeLog;
+  private ticks = 0;
   private ticker: NodeJS.Timeout | undefined;
   private unsubscribe: (() => void) | undefined;
   private releasedUpTo: number | undefined;
@@ -81,7 +89,8 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     private readonly engine: Engine,
     private readonly firstPlan: Plan,
     egresses: readonly Egress[],
-    createSource: (intake: Intake) => Source,
+    createSource: (intake: LiveIntake) => Source,
+    readonly sharing: Sharing,
     private readonly configError: () => string | undefined,
   ) {
     const { id: instance, completion, ingress } = (this.settings = firstPlan.settings);
@@ -103,7 +112,12 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     this.activation = new Activation(engine.store, records.table('control'));
     this.gate = new Gate(this, records.table('control'), firstPlan.schedule);
     this.throttle = new Throttle(new Budget(records.table('control'), this.emit), engine.budget);
-    this.space = new SpaceWatch('ingress', ingress.path, this.emit);
+    this.noticeLog = new NoticeLog(instance);
+    this.space = new SpaceWatch('ingress', ingress.path, (event) => {
+      this.emit(event);
+      if (!event.active) return;
+      this.finisher.reconsiderUnseenWriters().catch((error: unknown) => log.warn(`${instance}: ${messageOf(error)}`));
+    });
     this.finisher = new Finisher(this);
     this.intake = new QueueIntake(this, this.finisher);
     this.source = createSource(this.intake);
@@ -136,6 +150,10 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
 
   get latestQueuedAt(): number {
     return this.queue.records.ledger.latestQueuedAt;
+  }
+
+  get notices(): Notice[] {
+    return reportNotices(this.settings.ingress.path, this.source, this.intake, this.queue.records, this.space);
   }
 
   /** Whether it has done all it can for now. Ask when the store has settled. */
@@ -178,6 +196,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     const scan = this.intake.lastScan;
     const { records } = this.source;
     const configError = this.configError();
+    const { notices } = this;
     return {
       instance: this.id,
       active: this.active,
@@ -188,6 +207,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
       ...reportWork(this.queue.records, this.lanes, this.finisher.quarantine),
       ...(records && { records }),
       ...(scan && { lastScan: { notReady: this.intake.notReady, skipped: scan.skipped, examples: scan.examples } }),
+      ...(notices.length > 0 && { notices }),
     };
   }
 
@@ -242,11 +262,16 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     this.intake.outdated(record);
   }
 
+  removed(record: FileRecord): void {
+    this.intake.removed(record);
+  }
+
   private async followActivation(): Promise<void> {
-    if (this.active && this.engine.watch && !this.stopping.aborted) this.source.watch();
+    const watching = this.active && this.engine.watch && !this.stopping.aborted && this.source.watch();
     this.gate.tick(Date.now());
     this.refresh();
     if (!this.active) await this.source.stop();
+    else if (watching) await atMost(WATCH_START_MS, watching);
   }
 
   private tick(): void {
@@ -257,6 +282,10 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     this.finisher.retention.tick();
     for (const lane of this.lanes) lane.tick(TICK_MS);
     this.followGate();
+    if (++this.ticks % TICKS_PER_UPKEEP > 0) return;
+    this.intake.closedFiles.expire(now - this.settings.completion.writerGrace);
+    // A single pass ends with its own account.
+    if (this.engine.watch) this.noticeLog.update(this.notices);
   }
 
   private followGate(): void {

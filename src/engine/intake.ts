@@ -1,29 +1,43 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { isDenied, messageOf } from '../common/errors.ts';
+import { isDenied, isMissing, messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
+import { canClaim, claim, ReusedNames } from './claims.ts';
+import { ClosedFileTable } from './closed-files.ts';
 import type { Finisher } from './completion/finisher.ts';
 import type { InstanceContext } from './context.ts';
 import { statOf } from './disk/durable.ts';
 import type { FileRecord } from './queue/record.ts';
-import type { Intake, ScanReport } from './source.ts';
-import type { Version } from './version.ts';
+import { publicPath, type Listed, type LiveIntake, type Sample, type ScanReport } from './source.ts';
+import { looksAlike, type Version } from './version.ts';
 
 const QUEUE_ON_FULL_DISK = 256;
 const FULL_DISK_POLL_MS = 50;
+const SHOW_SUPERSEDED_MS = 24 * 3600_000;
 
 /** Keeps the queue in step with what the source finds. */
-export class QueueIntake implements Intake {
+export class QueueIntake implements LiveIntake {
+  readonly closedFiles: ClosedFileTable;
   lastScan: ScanReport | undefined;
   sweeping: Promise<void> | undefined;
   /** The files that the last scan found not ready, less those that have settled since. */
   notReady = 0;
   private scannedAt = 0;
   private discovered = 0;
+  private readonly reusedNames: ReusedNames;
+  private lost: (Sample & { readonly at: number }) | undefined;
 
   constructor(
     private readonly context: InstanceContext,
     private readonly finisher: Finisher,
-  ) {}
+  ) {
+    this.closedFiles = new ClosedFileTable(context.queue.records.table('closed'));
+    this.reusedNames = new ReusedNames(context.queue.records.table('reused'));
+  }
+
+  /** The versions that were superseded, until a day has passed without one. */
+  get lostVersions(): Sample | undefined {
+    return this.lost && performance.now() - this.lost.at < SHOW_SUPERSEDED_MS ? this.lost : undefined;
+  }
 
   get backedUp(): boolean {
     return this.context.backedUp;
@@ -39,10 +53,41 @@ export class QueueIntake implements Intake {
     const earlier = queue.records.get(path);
     if (this.finisher.defers(path, earlier) || queue.covers(earlier, version)) return;
     if (earlier) this.context.interrupt(path);
-    if (!queue.offer(path, version, foundAt, earlier)) return;
+    if (earlier && !looksAlike(earlier.version, version)) this.replaced(earlier, version);
+    const claimed = this.claims(path) && !(earlier && continues(earlier, version)) && this.claim({ path, version });
+    if (claimed && earlier) {
+      if (earlier.state === 'confirmed') queue.finished(earlier);
+      else queue.forget(earlier);
+    }
+    const isNew = claimed
+      ? queue.offer(claimed.path, claimed.version, foundAt, undefined)
+      : queue.offer(path, version, foundAt, earlier);
+    if (!isNew) return;
     this.discovered++;
     if (foundAt <= this.scannedAt && this.notReady > 0) this.notReady--;
-    emit({ type: 'file-ready', context: { path, size: version.size } });
+    emit({ type: 'file-ready', context: { path: publicPath(path), size: version.size } });
+  }
+
+  claims(path: string): boolean {
+    const { settings, sharing } = this.context;
+    const wanted = settings.ingress.claim || this.reusedNames.has(path);
+    return wanted && this.mayClaim && canClaim(path) && !sharing.isShared(path);
+  }
+
+  finished(path: string): void {
+    this.finisher.reconsider(path);
+    if (this.claims(path)) this.context.source.recheck(path);
+  }
+
+  superseded(path: string, { size }: Version): void {
+    if (this.mayClaim) this.reusedNames.add(path);
+    this.lost = { count: (this.lostVersions?.count ?? 0) + 1, example: path, at: performance.now() };
+    this.context.emit({ type: 'file-superseded', context: { path: publicPath(path), size } });
+  }
+
+  removed({ path, version }: FileRecord): void {
+    this.closedFiles.remove(version);
+    if (this.mayClaim) this.reusedNames.noteRemoved(path);
   }
 
   async room(): Promise<void> {
@@ -97,10 +142,38 @@ export class QueueIntake implements Intake {
     this.context.interrupt(path);
     if (this.isGone(path)) {
       queue.forget(record);
-      emit({ type: 'file-vanished', context: { path } });
+      emit({ type: 'file-vanished', context: { path: publicPath(path) } });
     } else {
       queue.changed(record);
       source.recheck(path);
+    }
+  }
+
+  /** Where a later version overwrites an earlier one, sending them all could leave an old one in place. */
+  private get mayClaim(): boolean {
+    const { ingress, egress, completion } = this.context.settings;
+    return completion.onSuccess !== 'keep' && !ingress.records && egress.every((to) => to.onExisting !== 'overwrite');
+  }
+
+  private replaced(earlier: FileRecord, version: Version): void {
+    const unsent = this.context.queue.records.destinations.some((key) => !earlier.legs[key]?.done);
+    const grew = earlier.version.ino === version.ino && earlier.version.size < version.size;
+    if (unsent && !grew) this.superseded(earlier.path, earlier.version);
+    else if (this.mayClaim && !continues(earlier, version)) this.reusedNames.add(earlier.path);
+  }
+
+  /** If the file cannot be moved, it is queued where it is. */
+  private claim({ path, version }: Listed): Listed | undefined {
+    const { source, queue, settings } = this.context;
+    try {
+      const claimed = claim(source.root, path, queue.records.ledger.nextId());
+      if (!settings.ingress.claim) this.reusedNames.add(path);
+      if (claimed && claimed.version.ino !== version.ino) this.superseded(path, version);
+      source.removed(path)?.catch((error: unknown) => log.warn(`Cannot remove a marker: ${messageOf(error)}`));
+      return claimed;
+    } catch (error) {
+      log[isMissing(error) ? 'debug' : 'warn'](`Cannot claim ${publicPath(path)}: ${messageOf(error)}`);
+      return undefined;
     }
   }
 
@@ -131,4 +204,10 @@ export class QueueIntake implements Intake {
       return false;
     }
   }
+}
+
+/** Whether what was sent of an earlier version may still serve this one, which only grew or was touched. */
+function continues({ version: before, legs }: FileRecord, now: Version): boolean {
+  const begun = Object.values(legs).some((leg) => leg?.delivery ?? leg?.checkpoint);
+  return begun && (looksAlike(before, now) || (before.ino === now.ino && before.size < now.size));
 }

@@ -1,3 +1,6 @@
+import type { Stats } from 'node:fs';
+import { percentEncode } from '../fs/byte-names.ts';
+import { sortable } from '../store/table.ts';
 import type { Version } from './version.ts';
 
 /** Produces ready files under one directory. Paths are relative to `root`, with `/` between their parts. */
@@ -10,25 +13,40 @@ export interface Source {
   readonly settling: boolean;
   /** Present if the files are made from a stream of messages. */
   readonly records?: RecordsStatus;
-  /** Starts to watch and to rescan. Does nothing if it is started already. */
-  watch(): void;
+  /** The files that have been waiting to be ready for longer than usual. */
+  readonly waiting: Readonly<Partial<Record<'open' | 'changing', Sample>>>;
+  /** Starts to watch and to rescan, unless it has already. Resolves once new writers will be seen. */
+  watch(): Promise<void> | undefined;
   /** Stops watching, scanning and offering. `watch` may start it again. */
   stop(): Promise<void>;
   /** Looks at every file now. Resolves when a scan that began after this call has ended; never rejects. */
   scan(): Promise<void>;
   /** The file changed under the engine: judge afresh whether it is ready. */
   recheck(path: string): void;
-  /** Those that a visible process holds open for writing, so that removing them could lose later writes. */
-  beingWritten<File extends Suspect>(files: readonly File[]): Promise<Set<File>>;
+  /** Whether the file at this path may still be written, so that removing it could lose data. */
+  writing(path: string, stats: Stats): Writing;
   /** The file has left the directory: remove what came with it, such as its marker. */
   removed(path: string): Promise<void> | undefined;
   catalogue(): Promise<Catalogue>;
 }
 
-/** A file that may be open for writing. */
-export interface Suspect {
-  readonly path: string;
-  readonly version: Pick<Version, 'ino' | 'ctimeMs'>;
+/**
+ * - `open`: a process has it open for writing.
+ * - `suspected`: a process has it open or has written to it, and may be a writer that has not finished.
+ * - `unknown`: nothing shows a writer, and nothing rules one out.
+ */
+export type Writing = 'closed' | 'open' | 'suspected' | 'unknown';
+
+/** The versions that a writer was seen to close, kept across restarts. */
+export interface ClosedFiles {
+  has(version: Version): boolean;
+  add(version: Version): void;
+}
+
+/** How many files there are of one kind, and the path of one. */
+export interface Sample {
+  readonly count: number;
+  readonly example: string;
 }
 
 export interface Listed {
@@ -67,7 +85,7 @@ export interface RecordsStatus {
   readonly lastError?: string;
 }
 
-/** The engine, as a source sees it. */
+/** The engine, as a scan sees it. */
 export interface Intake {
   /** Whether a file found now would only wait, at every destination. Scans are then in no hurry. */
   readonly backedUp: boolean;
@@ -84,7 +102,18 @@ export interface Intake {
   scanned(report: ScanReport): void;
 }
 
-export type SkipReason = 'filtered' | 'temporaryName' | 'link' | 'special' | 'undecodableName' | 'unreadable';
+/** The engine, as a running source sees it. */
+export interface LiveIntake extends Intake {
+  readonly closedFiles: ClosedFiles;
+  /** Whether each finished version of this name is wanted at once, because the next would replace it. */
+  claims(path: string): boolean;
+  /** A writer has closed the file, or it was renamed to this path. */
+  finished(path: string): void;
+  /** The producer replaced a finished version before it was offered. */
+  superseded(path: string, version: Version): void;
+}
+
+export type SkipReason = 'filtered' | 'subfolder' | 'temporaryName' | 'link' | 'special' | 'unreadable';
 
 export interface ScanReport {
   readonly durationMs: number;
@@ -92,6 +121,8 @@ export interface ScanReport {
   readonly seen: number;
   /** Files that passed the filters and are not ready: unmarked, open for writing or still changing. */
   readonly notReady: number;
+  /** Files that have lacked a marker for longer than a producer should need. */
+  readonly unmarked?: Sample;
   readonly skipped: Readonly<Partial<Record<SkipReason, number>>>;
   /** The first few skipped for each reason, but for `filtered`, which the user asked for. */
   readonly examples: readonly { readonly path: string; readonly reason: SkipReason }[];
@@ -99,9 +130,22 @@ export interface ScanReport {
   readonly errors: readonly { readonly path: string; readonly error: unknown }[];
 }
 
+const CLAIMED_SUFFIX = '.fr-claimed';
+
+/** The hidden name beside a file to which one version of it is moved for safe keeping. */
+export function claimedPath(path: string, id: number): string {
+  const nameAt = path.lastIndexOf('/') + 1;
+  return `${path.slice(0, nameAt)}.${path.slice(nameAt)}.${sortable(id)}${CLAIMED_SUFFIX}`;
+}
+
+/** The path that the producer gave a file. */
+export function unclaimedPath(path: string): string {
+  return path.endsWith(CLAIMED_SUFFIX) ? path.replace(/(^|\/)\.([^/]+)\.[\da-v]{11}\.fr-claimed$/, '$1$2') : path;
+}
+
 /** The path by which users and destinations know a file. */
 export function publicPath(path: string): string {
-  return path;
+  return percentEncode(unclaimedPath(path));
 }
 
 export const ASIDE_SUFFIX = '.fr-aside';

@@ -12,6 +12,11 @@ export function versionOf({ ino, size, mtimeMs, ctimeMs }: Stats): Version {
   return { ino, size, mtimeMs, ctimeMs };
 }
 
+/** Epoch ms. An mtime can be set to the future, but no write is later than the change time. */
+export function lastWrite({ mtimeMs, ctimeMs }: Version): number {
+  return Math.min(mtimeMs, ctimeMs);
+}
+
 /** Nothing has touched the file. The change time catches a rewrite that put the old mtime back. */
 export function sameVersion(a: Version, b: Version): boolean {
   return a.ino === b.ino && a.ctimeMs === b.ctimeMs && looksAlike(a, b);

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { osPath } from '../fs/byte-names.ts';
 import type { Entry, Page, Store } from './store.ts';
 
 const WALK_PAGE = 250;
@@ -103,5 +104,5 @@ export function leadingNumber(key: string): number {
 
 /** LMDB's keys are shorter than a path may be, and control characters have a meaning in them. */
 export function textKey(path: string): string {
-  return path.length <= 300 && !/\p{Cc}/u.test(path) ? path : `/${createHash('sha256').update(path).digest('hex')}`;
+  return path.length <= 300 && !/[\p{Cc}\p{Cs}]/u.test(path) ? path : `/${createHash('sha256').update(osPath(path)).digest('hex')}`;
 }

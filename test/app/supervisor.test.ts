@@ -98,23 +98,6 @@ describe('overlaps', () => {
     expect(disabled(component)).toMatchObject([{ reason: expect.stringContaining('the ingress directory itself') }]);
   });
 
-  it.each([
-    [{}, {}, true],
-    [{ include: ['a*'] }, { include: ['*.{log,csv}'] }, true],
-    [{}, { path: 'in/sub' }, true],
-    [{ include: ['*.csv'] }, { include: ['*.log'] }, false],
-    [{ exclude: ['*.log'] }, { include: ['*.log'] }, false],
-    [{ exclude: ['sub/**'] }, { path: 'in/sub' }, false],
-    [{ recursive: false }, { path: 'in/sub' }, false],
-  ])('two instances with %j and %j: refused is %s', async (first, second: { path?: string }, refused) => {
-    const component = rig({ ingress: first });
-    mkdirSync(join(component.inbox, 'sub'));
-    const ingress = { recursive: true, ...second, path: join(component.root, second.path ?? 'in') };
-    component.config.component.instances.b = { ...component.instance, ingress };
-    await component.start();
-    expect(disabled(component).map(({ id }) => id)).toEqual(refused ? ['a', 'b'] : []);
-  });
-
   it('one instance may feed another, but not in a circle', async () => {
     const component = rig();
     const onward = (to: string) => ({

@@ -147,8 +147,11 @@ describe('a refused configuration', () => {
 
   it('blames a new instance, not the running one, for an overlap', async () => {
     const box = await rig().start();
-    box.config.component.instances.b = box.instance;
-    await expect(box.component().reload()).rejects.toThrow(/^Instance b: it takes the same files[^;]*$/);
+    box.config.component.instances.b = {
+      ingress: { path: box.outbox },
+      egress: [{ type: 'local', path: box.inbox }],
+    };
+    await expect(box.component().reload()).rejects.toThrow(/^Instance b: its files come back[^;]*$/);
     expect([ids(box), box.status().configError]).toEqual([['a'], undefined]);
   });
 

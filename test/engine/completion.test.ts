@@ -14,20 +14,20 @@ import { listTree, readTree, writeTree } from '../support/scratch.ts';
 /** Runs `action` once, when a file is about to be renamed aside or just has been. */
 function whenRemoving(moment: 'before' | 'aside', action: (path: string) => unknown) {
   const { pickUp } = Records.prototype;
-  const { beingWritten } = DirectorySource.prototype;
+  const { writing } = DirectorySource.prototype;
   let root = '';
   const spies = [
     vi.spyOn(DirectorySource.prototype, 'watch').mockImplementationOnce(function (this: DirectorySource) {
       root = this.root;
-      this.watch();
+      return this.watch();
     }),
     vi.spyOn(Records.prototype, 'pickUp').mockImplementation(function (this: Records, record) {
       pickUp.call(this, record);
       if (moment === 'before' && record.state === 'confirmed') act(record.path);
     }),
-    vi.spyOn(DirectorySource.prototype, 'beingWritten').mockImplementation(function (this: DirectorySource, ...args) {
-      if (moment === 'aside' && args[0][0]) act(args[0][0].path);
-      return beingWritten.apply(this, args);
+    vi.spyOn(DirectorySource.prototype, 'writing').mockImplementation(function (this: DirectorySource, ...args) {
+      if (moment === 'aside' && args[0].endsWith('.fr-aside')) act(args[0]);
+      return writing.apply(this, args);
     }),
   ];
   const restore = () => spies.forEach((spy) => spy.mockRestore());

@@ -2,11 +2,14 @@ import { dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import { isDenied, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
+import { osPath } from '../../fs/byte-names.ts';
 import { backoff } from '../backoff.ts';
 import type { InstanceContext } from '../context.ts';
 import { requireAnswering } from '../disk/answering.ts';
 import { unlink } from '../disk/calls.ts';
-import type { FileRecord } from '../queue/record.ts';
+import type { FileRecord, Hold } from '../queue/record.ts';
+import { publicPath } from '../source.ts';
+import { graceLeft } from './hold.ts';
 import { pruneEmptyParents } from './prune.ts';
 import { Quarantine } from './quarantine.ts';
 import { move, withTarget } from './relocate.ts';
@@ -14,7 +17,7 @@ import { Retention } from './retention.ts';
 import { each, takeAway, type Removal } from './take-away.ts';
 
 const DEFAULT_ATTEMPTS = 10;
-const IN_USE_WAIT_MS = { least: 1000, most: 60_000 };
+const HOLD_MS = { least: 250, most: 3600_000 };
 const LARGE_BYTES = 2 ** 20;
 
 /** Deletes or archives the sources that are confirmed, and quarantines those that were given up. */
@@ -74,7 +77,7 @@ export class Completion {
   private dispose(removal: Removal, from: string): Promise<void> {
     const directory = this.targetDirectory(removal.record);
     if (directory !== undefined) return this.moveInto(directory, removal, from);
-    return removal.record.version.size > LARGE_BYTES ? this.fewAtATime(unlink, from) : unlink(from);
+    return removal.record.version.size > LARGE_BYTES ? this.fewAtATime(unlink, osPath(from)) : unlink(osPath(from));
   }
 
   private async moveInto(directory: string, removal: Removal, from: string): Promise<void> {
@@ -85,7 +88,7 @@ export class Completion {
     const place = (to: string): Promise<void> => move(from, to, completion, () => volumes.requireMounted(directory));
     removal.movedTo = await (record.exhaustion
       ? this.quarantine.moveIn(from, directory, record, record.exhaustion)
-      : withTarget(join(directory, record.path), completion, place));
+      : withTarget(join(directory, publicPath(record.path)), completion, place));
   }
 
   private record(removal: Removal): void {
@@ -93,14 +96,16 @@ export class Completion {
     if (!record) return;
     if (isGone(removal)) this.gone(record, removal.movedTo);
     else if (removal.state === 'changed') this.context.outdated(record);
-    else if (removal.state === 'inUse') this.inUse(record);
+    else if (removal.state === 'held' && removal.hold) this.hold(record, removal.hold);
     else this.failed(record, removal.error);
   }
 
   private gone(record: FileRecord, movedTo: string | undefined): void {
     const { queue, source, settings, emit } = this.context;
-    const { path, exhaustion } = record;
-    if (settings.completion.pruneEmptyDirs) pruneEmptyParents(source.root, join(source.root, path));
+    const { exhaustion } = record;
+    const path = publicPath(record.path);
+    if (settings.completion.pruneEmptyDirs) pruneEmptyParents(source.root, join(source.root, record.path));
+    this.context.removed(record);
     if (exhaustion) {
       queue.forget(record);
       if (movedTo) this.quarantine.add(record, exhaustion, movedTo);
@@ -112,23 +117,24 @@ export class Completion {
     emit({ type: 'file-archived', context: movedTo ? { path, archivePath: movedTo } : { path } });
   }
 
-  /** Each look costs a commit, so a file that has been open for long is looked at less often. */
-  private inUse(record: FileRecord): void {
-    const { queue } = this.context;
-    const wait = Math.min(IN_USE_WAIT_MS.most, Math.max(IN_USE_WAIT_MS.least, (Date.now() - record.queuedAt) / 10));
-    const dueAt = queue.records.ledger.dueIn(wait);
-    queue.postponeCleanup(record, { attempts: 0, lastError: '', ...record.cleanup, dueAt }, false);
+  /** Each look costs a write, so the waits double. A close or a low disk ends one early. */
+  private hold(record: FileRecord, cause: Hold): void {
+    const { queue, settings } = this.context;
+    const doubled = Math.min(HOLD_MS.most, 2 * (record.cleanup?.cause === cause ? (record.cleanup.heldMs ?? 0) : 0));
+    const wait = cause === 'unseenWriter' ? graceLeft(record.version, settings.completion.writerGrace) : doubled;
+    queue.hold(record, cause, Math.max(HOLD_MS.least, wait));
   }
 
   /** Past its last attempt the file shows as cleanup_failed, and is still tried now and then in case the cause goes. */
   private failed(record: FileRecord, error: unknown): void {
     const { queue, settings, emit } = this.context;
-    const { path, state } = record;
+    const { state } = record;
+    const path = publicPath(record.path);
     const message = messageOf(error);
     const attempts = (record.cleanup?.attempts ?? 0) + 1;
     const givenUp = attempts >= (settings.retry.maxAttempts ?? DEFAULT_ATTEMPTS);
     const dueAt = queue.records.ledger.dueIn(givenUp ? settings.retry.maxDelayMs : backoff(settings.retry, attempts));
-    queue.postponeCleanup(record, { attempts, dueAt, lastError: message }, givenUp);
+    queue.postponeCleanup(record, { attempts, dueAt, lastError: message, cause: 'error' }, givenUp);
 
     if (isDenied(error)) this.reportDenial(record, error);
     log.debug(`Cannot move or remove ${path}: ${message}`);

@@ -4,7 +4,7 @@ import type { InstanceContext } from '../context.ts';
 import { exists } from '../disk/durable.ts';
 import { Cursor } from '../queue/cursor.ts';
 import { isLeaving, type FileRecord } from '../queue/record.ts';
-import { FINISH } from '../queue/records.ts';
+import { FINISH, heldIndex } from '../queue/records.ts';
 import { asidePath, originOf, putBack } from './aside.ts';
 import { Completion } from './completion.ts';
 import type { Quarantine } from './quarantine.ts';
@@ -14,7 +14,6 @@ import { Removal } from './take-away.ts';
 
 const BATCH = 2048;
 const ROUND_MS = 300;
-/** Enough to keep up while files wait for the next look at who has them open. */
 const IN_HAND_LIMIT = 4096;
 
 /**
@@ -72,6 +71,19 @@ export class Finisher {
     if (!exists(join(source.root, aside))) return;
     source.recheck(putBack(source.root, aside, originOf(aside)));
     await discardCopy(aside, settings.completion);
+  }
+
+  /** Looks again at a file that is held, since its writer may have finished. */
+  reconsider(path: string): void {
+    const { queue } = this.context;
+    const record = queue.records.ledger.count('open', 'unseenWriter') > 0 && queue.records.get(path);
+    if (record) queue.reconsider(record);
+  }
+
+  /** Call when the disk runs low. */
+  reconsiderUnseenWriters(): Promise<void> {
+    const { queue, stopping } = this.context;
+    return queue.records.index(heldIndex('unseenWriter')).walk((path) => this.reconsider(path), stopping);
   }
 
   async finishWork(): Promise<void> {

@@ -9,6 +9,7 @@ import { exists, flushPath, statOf } from '../disk/durable.ts';
 import { fitName } from '../disk/names.ts';
 import { realPathOf } from '../disk/volumes.ts';
 import type { Exhaustion, FileRecord } from '../queue/record.ts';
+import { publicPath } from '../source.ts';
 import { move, withTarget } from './relocate.ts';
 
 const PAGE = 200;
@@ -36,7 +37,7 @@ export class Quarantine {
   moveIn(from: string, failedDir: string, record: FileRecord, why: Exhaustion): Promise<string> {
     const { id: instance, completion } = this.context.settings;
     const { lastError, attempts, lastTry, destination, bytesDone } = why;
-    const { path: relpath, queuedAt: firstSeen } = record;
+    const [relpath, firstSeen] = [publicPath(record.path), record.queuedAt];
     const note = { instance, relpath, lastError, attempts, firstSeen, lastTry, destination, bytesDone };
     const place = async (target: string): Promise<void> => {
       try {
@@ -52,7 +53,8 @@ export class Quarantine {
     return withTarget(join(failedDir, relpath), completion, place, (name) => [name, sidecarOf(name)]);
   }
 
-  add({ id, path, version: { size } }: FileRecord, { attempts, lastError }: Exhaustion, quarantinePath: string): void {
+  add(record: FileRecord, { attempts, lastError }: Exhaustion, quarantinePath: string): void {
+    const [id, path, size] = [record.id, publicPath(record.path), record.version.size];
     this.entries.put(sortable(id), { path, size, attempts, lastError, quarantinedAt: Date.now(), quarantinePath });
     this.context.queue.records.ledger.add('quarantined', 1, size);
     this.context.emit({ type: 'file-quarantined', context: { path, attempts, quarantinePath }, message: lastError });

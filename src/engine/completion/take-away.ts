@@ -1,13 +1,15 @@
+import { lstatSync, type Stats } from 'node:fs';
 import { dirname } from 'node:path';
 import { ignoreMissing } from '../../common/errors.ts';
 import { waitForTurn } from '../../common/turns.ts';
+import { osPath } from '../../fs/byte-names.ts';
 import type { InstanceContext } from '../context.ts';
 import { eagerRename } from '../disk/calls.ts';
 import { exists, flushDirectory, statOf } from '../disk/durable.ts';
-import type { FileRecord } from '../queue/record.ts';
-import type { Suspect } from '../source.ts';
+import type { FileRecord, Hold } from '../queue/record.ts';
 import { looksAlike, sameVersion, versionOf, type Version } from '../version.ts';
 import { asidePath, putBack } from './aside.ts';
+import { holdOn } from './hold.ts';
 import { discardCopy } from './relocate.ts';
 
 /** A busy event loop hears back from the thread pool only once a turn, so a few at a time would fall behind. */
@@ -15,8 +17,11 @@ const CALLS_AT_ONCE = 128;
 
 /** One source on its way out of the ingress. */
 export class Removal {
-  /** `absent`: it went before a crash, or by another hand. `inUse`: a process has it open for writing. */
-  state: 'inPlace' | 'aside' | 'taken' | 'absent' | 'changed' | 'inUse' | 'failed' = 'inPlace';
+  /** `absent`: it went before a crash, or by another hand. */
+  state: 'inPlace' | 'aside' | 'taken' | 'absent' | 'changed' | 'held' | 'failed' = 'inPlace';
+  hold: Hold | undefined;
+  /** From just before it was set aside. */
+  stats: Stats | undefined;
   error: unknown;
   /** Where it went, if it was moved rather than deleted. */
   movedTo: string | undefined;
@@ -35,7 +40,7 @@ export class Removal {
 /**
  * Takes files out of the ingress, each only if it is still the recorded version: rename it aside, check it, and
  * hand it to `dispose`. In every other case, and if `dispose` fails, it gets its name back. The files go together
- * so that they share the looks at open files and the flushes. Never rejects.
+ * so that they share the flushes. Never rejects.
  */
 export async function takeAway(
   context: InstanceContext,
@@ -45,23 +50,13 @@ export async function takeAway(
   const { root } = context.source;
   const those = (state: Removal['state']): Removal[] => removals.filter((removal) => removal.state === state);
 
-  // A file that was put off before is likely to be in use still, and then is not worth renaming.
-  const putOff = those('inPlace').filter(({ record }) => record.cleanup);
-  await markInUse(context, putOff, (removal) => ({
-    removal,
-    path: removal.record.path,
-    version: removal.record.version,
-  }));
   await each(those('inPlace'), (removal) => setAside(context, removal));
 
   // Nobody can open them any more. So any writer either shows as one now, or has left its mark on the file.
   const aside = those('aside');
-  const now = Date.now();
-  await markInUse(context, aside, (removal) => {
-    return { removal, path: removal.aside, version: { ino: removal.record.version.ino, ctimeMs: now } };
-  });
   const checkAndDispose = async (removal: Removal): Promise<void> => {
     const path = `${root}/${removal.aside}`;
+    if (isHeld(context, removal, removal.aside, removal.stats ?? lstatSync(osPath(path)))) return;
     const unchanged = survivedRename(statOf(path), removal.record.version);
     if (unchanged) await dispose(removal, path);
     removal.state = unchanged ? 'taken' : 'changed';
@@ -95,25 +90,22 @@ export async function each(removals: readonly Removal[], step: (removal: Removal
   await Promise.all(removals.slice(0, CALLS_AT_ONCE).map(work));
 }
 
-async function markInUse(
-  { source }: InstanceContext,
-  removals: readonly Removal[],
-  fileOf: (removal: Removal) => Suspect & { removal: Removal },
-): Promise<void> {
-  try {
-    const held = await source.beingWritten(removals.map(fileOf));
-    for (const { removal } of held) removal.state = 'inUse';
-  } catch (error) {
-    for (const removal of removals) removal.fail(error);
-  }
+function isHeld(context: InstanceContext, removal: Removal, at: string, stats: Stats): boolean {
+  removal.hold = holdOn(context, removal.record, at, stats);
+  if (removal.hold) removal.state = 'held';
+  return removal.hold !== undefined;
 }
 
-async function setAside({ source, volumes, settings }: InstanceContext, removal: Removal): Promise<void> {
+async function setAside(context: InstanceContext, removal: Removal): Promise<void> {
+  const { source, volumes, settings } = context;
   const { path, version } = removal.record;
   const [original, aside] = [`${source.root}/${path}`, `${source.root}/${removal.aside}`];
   const stats = statOf(original);
   if (stats && sameVersion(stats, version)) {
-    await eagerRename(source.local, original, aside);
+    // A file that must stay is not renamed at all, since its producer may open it by name at any moment.
+    if (isHeld(context, removal, path, stats)) return;
+    removal.stats = stats;
+    await eagerRename(source.local, osPath(original), osPath(aside));
   } else if (exists(aside)) {
     await discardCopy(removal.aside, settings.completion);
   } else {

@@ -31,8 +31,8 @@ function eager<Args extends unknown[], Result>(
   };
 }
 
-export const eagerOpen = eager<[string, number], number>(fs.openSync, open);
-export const eagerRename = eager<[string, string], unknown>(fs.renameSync, rename);
+export const eagerOpen = eager<[fs.PathLike, number], number>(fs.openSync, open);
+export const eagerRename = eager<[fs.PathLike, fs.PathLike], unknown>(fs.renameSync, rename);
 export const eagerRead = eager<[number, Buffer, number, number, number], number>(
   fs.readSync,
   async (...args) => (await read(...args)).bytesRead,

@@ -1,6 +1,7 @@
 import { closeSync, linkSync, lstatSync, mkdirSync, renameSync, unlinkSync, type Stats } from 'node:fs';
 import { dirname } from 'node:path';
 import { codeOf, isMissing } from '../../common/errors.ts';
+import { osPath } from '../../fs/byte-names.ts';
 import { fsync, link, open, unlink, write } from './calls.ts';
 
 const flushes = new Map<string, { running: Promise<void>; next?: Promise<void> }>();
@@ -16,7 +17,7 @@ export function flushDirectory(directory: string): Promise<void> {
 }
 
 export async function flushPath(path: string): Promise<void> {
-  const descriptor = await open(path, 'r');
+  const descriptor = await open(osPath(path), 'r');
   try {
     await fsync(descriptor);
   } catch (error) {
@@ -49,7 +50,7 @@ export async function writeAll(descriptor: number, chunk: Buffer, position: numb
 /** Undefined if nothing is there. A link is not followed. */
 export function statOf(path: string): Stats | undefined {
   try {
-    return lstatSync(path, { throwIfNoEntry: false });
+    return lstatSync(osPath(path), { throwIfNoEntry: false });
   } catch (error) {
     // A path that only just fits becomes too long once it is set aside, so nothing can have been put there.
     if (isMissing(error) || codeOf(error) === 'ENAMETOOLONG') return undefined;
@@ -74,11 +75,11 @@ export async function renameIfFree(from: string, to: string): Promise<boolean> {
 
 export function renameIfFreeSync(from: string, to: string): boolean {
   try {
-    linkSync(from, to);
+    linkSync(osPath(from), osPath(to));
   } catch (error) {
     return renameWithoutLink(from, to, error);
   }
-  unlinkSync(from);
+  unlinkSync(osPath(from));
   return true;
 }
 
@@ -88,6 +89,6 @@ function renameWithoutLink(from: string, to: string, linkError: unknown): boolea
   // FAT and some network file systems have no hard links, and Linux refuses links to other users' files.
   if (code !== 'EPERM' && code !== 'ENOTSUP' && code !== 'ENOSYS') throw linkError;
   if (exists(to)) return false;
-  renameSync(from, to);
+  renameSync(osPath(from), osPath(to));
   return true;
 }

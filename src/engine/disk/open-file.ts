@@ -2,6 +2,8 @@ import { createHash } from 'node:crypto';
 import { closeSync, constants, fstatSync, readlinkSync, realpathSync, type Stats } from 'node:fs';
 import { crc32c } from '@node-rs/crc32';
 import { codeOf, messageOf } from '../../common/errors.ts';
+import { decodeName, osPath } from '../../fs/byte-names.ts';
+import { readEvents } from '../../fs/inotify.ts';
 import { combineCrc32c } from '../crc32c.ts';
 import { Fault, HELD_BYTES, type Algorithm, type Content, type Range, type Write } from '../destination.ts';
 import { sameVersion, versionOf, type Version } from '../version.ts';
@@ -54,7 +56,8 @@ export class OpenFile implements Content {
   static async open(path: string, expected?: Version, local = false, pinnedCrc?: number): Promise<OpenFile> {
     let descriptor: number;
     try {
-      descriptor = await eagerOpen(local, path, READ_FLAGS);
+      readEvents();
+      descriptor = await eagerOpen(local, osPath(path), READ_FLAGS);
     } catch (error) {
       throw codeOf(error) === 'ELOOP' || codeOf(error) === 'ENXIO' ? new FileChanged() : error;
     }
@@ -79,7 +82,9 @@ export class OpenFile implements Content {
   /** Throws unless the descriptor really is at this path: a parent may have become a link that leads elsewhere. */
   assertAt(realPath: string): void {
     const actual =
-      process.platform === 'linux' ? readlinkSync(`/proc/self/fd/${this.descriptor}`) : realpathSync.native(realPath);
+      process.platform === 'linux'
+        ? decodeName(readlinkSync(`/proc/self/fd/${this.descriptor}`, 'buffer'))
+        : realpathSync.native(realPath);
     if (actual !== realPath) throw new FileChanged();
   }
 
@@ -188,6 +193,7 @@ export class OpenFile implements Content {
   private leave(): void {
     if (--this.users > 0) return;
     if (this.whole) returnBuffer(this.whole);
+    readEvents();
     closeSync(this.descriptor);
   }
 }

@@ -11,7 +11,7 @@ const CLEARING_FACTOR = 1.2;
 /** Raises the `disk-low` alarm for the volume that holds one directory. */
 export class SpaceWatch {
   freeBytes: number | undefined;
-  private low = false;
+  low = false;
   private nextCheck = 0;
 
   constructor(
@@ -37,7 +37,8 @@ export class SpaceWatch {
     const [freeBytes, totalBytes] = [volume.bavail * volume.bsize, volume.blocks * volume.bsize];
     this.freeBytes = freeBytes;
     const low = (100 * freeBytes) / totalBytes < lowPercent * (this.low ? CLEARING_FACTOR : 1);
-    if (low !== this.low) this.emit({ type: 'disk-low', context: { role, path, freeBytes, totalBytes }, active: low });
+    if (low === this.low) return;
     this.low = low;
+    this.emit({ type: 'disk-low', context: { role, path, freeBytes, totalBytes }, active: low });
   }
 }

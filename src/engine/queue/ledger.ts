@@ -1,8 +1,8 @@
 import type { Table } from '../../store/table.ts';
 import type { Tally } from '../status.ts';
-import type { FileState } from './record.ts';
+import type { Cleanup, FileState } from './record.ts';
 
-type Counted = FileState | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
+type Counted = FileState | NonNullable<Cleanup['cause']> | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
 
 export interface LedgerData {
   tallies: Partial<Record<Counted, Tally>>;

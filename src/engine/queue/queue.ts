@@ -2,7 +2,7 @@ import type { CompletionSettings } from '../../config/settings.ts';
 import { sortable, type Table } from '../../store/table.ts';
 import type { Counters } from '../counters.ts';
 import { looksAlike, sameVersion, type Version } from '../version.ts';
-import type { Checkpoint, Cleanup, Delivery, Exhaustion, Failure, FileRecord, Leg } from './record.ts';
+import type { Checkpoint, Cleanup, Delivery, Exhaustion, Failure, FileRecord, Hold, Leg } from './record.ts';
 import { failuresOf, isSending, mapLegs, revise, withLeg } from './record.ts';
 import { serverOf } from './destination-key.ts';
 import { ATTENTION, type Records } from './records.ts';
@@ -42,7 +42,7 @@ export class Queue {
   covers(record: FileRecord | undefined, version: Version): boolean {
     if (record?.claim) return true;
     if (!record || record.state === 'changed' || !sameVersion(record.version, version)) return false;
-    return record.state !== 'kept' || !this.auditKept;
+    return record.state !== 'kept' || (!this.auditKept && this.isEverywhere(record));
   }
 
   /** Queues a version in place of any earlier one. Tells whether it looks like new content. */
@@ -114,6 +114,20 @@ export class Queue {
     this.records.replace(record, revise(record, { state, cleanup }));
   }
 
+  /** The source must stay for now. It counts as replicated, since the wait can be long. */
+  hold(record: FileRecord, cause: Hold, heldMs: number): void {
+    const cleanup = { attempts: 0, lastError: '', dueAt: this.records.ledger.dueIn(heldMs), cause, heldMs };
+    if (record.exhaustion) return this.records.replace(record, revise(record, { cleanup }));
+    this.count(record);
+    this.records.replace(record, revise(record, { state: 'confirmed', cleanup, counted: true }));
+  }
+
+  /** What held the source may have ended, so it is looked at again now. */
+  reconsider(record: FileRecord): void {
+    const { cleanup } = record;
+    if (cleanup?.heldMs && cleanup.dueAt > 0) this.postponeCleanup(record, { ...cleanup, dueAt: 0 }, false);
+  }
+
   /** We moved the file and put it back, which altered its change time alone. */
   restamp(record: FileRecord, version: Version): void {
     this.records.replace(record, revise(record, { version }));
@@ -167,13 +181,17 @@ export class Queue {
 
   /** Stores a record in the state that its legs call for. Nothing else confirms a file. */
   private advance(before: FileRecord, after: FileRecord): void {
-    if (!this.records.destinations.every((destination) => after.legs[destination]?.done)) {
+    if (!this.isEverywhere(after)) {
       const state = failuresOf(after).length > 0 ? 'failed' : 'queued';
       this.records.replace(before, revise(after, { state, cleanup: undefined }));
     } else if (this.completion.onSuccess === 'keep') {
       this.count(after);
       this.records.replace(before, revise(after, { state: 'kept', cleanup: undefined, counted: true }));
     } else this.records.replace(before, revise(after, { state: 'confirmed', cleanup: undefined }));
+  }
+
+  private isEverywhere({ legs }: FileRecord): boolean {
+    return this.records.destinations.every((destination) => legs[destination]?.done);
   }
 
   private count(record: FileRecord): void {

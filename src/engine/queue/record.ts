@@ -51,12 +51,19 @@ export interface Leg {
   readonly pauses?: number;
 }
 
+/** Why a source stays although nothing failed: it is open, a writer cannot be ruled out, or another instance needs it. */
+export type Hold = 'open' | 'unseenWriter' | 'otherInstance';
+
 /** The state of the step that removes or quarantines the source, once it has been put off. */
 export interface Cleanup {
   readonly attempts: number;
   /** On the retry clock. */
   readonly dueAt: number;
   readonly lastError: string;
+  /** `error` if the last try failed. */
+  readonly cause?: Hold | 'error';
+  /** How long it was last put off for a hold. */
+  readonly heldMs?: number;
 }
 
 /** Why a file was given up. */

@@ -7,6 +7,7 @@ import { isLeaving, isSending, type FileRecord } from './record.ts';
 /** Index names. An index maps keys that sort in the order of work to paths. */
 export const FINISH = 'finish';
 export const ATTENTION = 'attention';
+export const heldIndex = (cause: string): string => `held/${cause}`;
 export const freshIndex = (destination: string): string => `fresh/${destination}`;
 export const retryIndex = (destination: string): string => `retry/${destination}`;
 
@@ -104,7 +105,9 @@ export class Records {
     const wanted = this.entriesOf(after);
     for (const entry of stale) if (!wanted.includes(entry)) this.indexes.remove(entry);
     if (before) this.ledger.add(before.state, -1, before.version.size);
+    if (before?.cleanup?.cause) this.ledger.add(before.cleanup.cause, -1, before.version.size);
     if (!after) return;
+    if (after.cleanup?.cause) this.ledger.add(after.cleanup.cause, 1, after.version.size);
     for (const entry of wanted) if (!stale.includes(entry)) this.indexes.put(entry, after.path);
     this.ledger.add(after.state, 1, after.version.size);
   }
@@ -122,6 +125,7 @@ export class Records {
       }
     }
     if (isLeaving(record)) entries.push(`${FINISH}/${sortable(cleanup?.dueAt ?? 0)}${id}`);
+    if (cleanup?.cause) entries.push(`${heldIndex(cleanup.cause)}/${id}`);
     if (state === 'failed' || state === 'exhausted' || state === 'cleanup_failed') {
       entries.push(`${ATTENTION}/${state}/${id}`);
     }

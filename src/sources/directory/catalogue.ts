@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import { ignoreMissing, isDenied, isMissing, messageOf, codeOf } from '../../common/errors.ts';
 import type { IngressSettings } from '../../config/settings.ts';
 import { Refusal } from '../../engine/jobs/refusal.ts';
-import { isSetAside, type Catalogue, type Listed, type Span } from '../../engine/source.ts';
+import { isSetAside, unclaimedPath, type Catalogue, type Listed, type Span } from '../../engine/source.ts';
 import { versionOf } from '../../engine/version.ts';
 import type { Place } from './discovery.ts';
 import { sortEntries } from './finder.ts';
@@ -29,7 +29,7 @@ export class DirectoryCatalogue implements Catalogue {
   async find(written: string): Promise<Listed> {
     const path = posix.normalize(inside(written));
     const refuse = (why: string): Refusal => new Refusal('PATH_NOT_ALLOWED', `"${written}" ${why}`);
-    if (!this.names.reaches(parentOf(path)) || this.names.refuseFile(path) || isSetAside(posix.basename(path))) {
+    if (!this.names.reaches(parentOf(path)) || this.names.refuseFile(path) || isOurs(path)) {
       throw refuse("is left out by the instance's filters");
     }
     const folder = await Folder.open(this.root, '').catch(ignoreMissing);
@@ -57,7 +57,7 @@ export class DirectoryCatalogue implements Catalogue {
       const folder = await Folder.open(this.root, directory);
       for await (const entries of folder.entries()) {
         const { files, directories } = sortEntries(this.names, entries, directory, new Survey());
-        const paths = files.filter((path) => overlaps(span, path, path) && matches(path));
+        const paths = files.filter((path) => overlaps(span, path, path) && !isOurs(path) && matches(path));
         const looks = await folder.look(paths);
         for (const [index, path] of paths.entries()) {
           const look = looks[index];
@@ -73,6 +73,10 @@ export class DirectoryCatalogue implements Catalogue {
       if (directory === '' || !(isMissing(error) || isDenied(error))) throw error;
     }
   }
+}
+
+function isOurs(path: string): boolean {
+  return isSetAside(posix.basename(path)) || unclaimedPath(path) !== path;
 }
 
 function overlaps({ after, last }: Span, from: string, to: string): boolean {

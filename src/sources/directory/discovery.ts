@@ -5,16 +5,17 @@ import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import type { IngressSettings } from '../../config/settings.ts';
 import { requireAnswering } from '../../engine/disk/answering.ts';
-import { type Intake, isSetAside } from '../../engine/source.ts';
+import { isSetAside, type LiveIntake, type Source } from '../../engine/source.ts';
 import { Alarm } from '../../common/alarm.ts';
 import { Finder } from './finder.ts';
 import { BATCH } from './folder.ts';
 import { Markers } from './markers.ts';
-import { Names, parentOf } from './names.ts';
+import { type Names, parentOf } from './names.ts';
 import { type Readiness, readyAtOnce } from './readiness.ts';
 import { Stability } from './stability.ts';
 import type { Survey } from './survey.ts';
 import { MAX_WATCHED_ENTRIES, Watcher } from './watcher.ts';
+import type { Writers } from './writers.ts';
 
 const MAX_HINTS = 20_000;
 const MAX_BRANCHES = 1000;
@@ -60,15 +61,20 @@ export class Discovery {
   constructor(
     private readonly ingress: IngressSettings,
     private readonly place: Place,
-    private readonly intake: Intake,
+    private readonly intake: LiveIntake,
+    names: Names,
+    writers: Writers,
   ) {
-    const names = new Names(ingress, place.root, place.excludedDirs);
-    this.readiness = this.chooseReadiness();
+    this.readiness = this.chooseReadiness(writers);
     this.finder = new Finder(place.root, names, this.readiness, intake, this.signal);
   }
 
   get settling(): boolean {
     return this.followingHints || this.readiness.settling;
+  }
+
+  get waiting(): Source['waiting'] {
+    return this.readiness.waiting ?? {};
   }
 
   get local(): boolean {
@@ -100,6 +106,8 @@ export class Discovery {
   hint(path: string): void {
     // The engine is at work on such a file; only a scan looks for those that a crash left.
     if (isSetAside(basename(path))) return;
+    // @parcel/watcher cannot spell a name that is not UTF-8.
+    if (path.includes('\ufffd')) this.soon.within(SOON_MS);
     if (this.hints.size >= MAX_HINTS) {
       this.missedEvents();
       return;
@@ -109,12 +117,12 @@ export class Discovery {
     if (!this.followingHints) void this.followHints();
   }
 
-  private chooseReadiness(): Readiness {
+  private chooseReadiness(writers: Writers): Readiness {
     const { readiness } = this.ingress;
     if (readiness.strategy === 'marker') return new Markers(this.place.root, readiness.suffix);
     if (readiness.strategy !== 'stability') return readyAtOnce;
     const finder = { lookAt: (paths: string[]) => this.lookAt(paths), scanSoon: () => this.soon.within(SOON_MS) };
-    return new Stability(this.place.root, readiness.quietSecs * 1000, finder, this.signal);
+    return new Stability(readiness.quietSecs * 1000, writers, this.intake, finder, this.signal);
   }
 
   private async followHints(): Promise<void> {

@@ -1,12 +1,12 @@
-import { isUtf8 } from 'node:buffer';
 import type { Dirent } from 'node:fs';
 import { join } from 'node:path';
 import { isDenied, isMissing, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { type Intake, isSetAside } from '../../engine/source.ts';
 import { versionOf } from '../../engine/version.ts';
+import { decodeName } from '../../fs/byte-names.ts';
 import { Folder, isFile } from './folder.ts';
-import { type Names, parentOf } from './names.ts';
+import { childOf, type Names, parentOf } from './names.ts';
 import type { Found, Origin, Readiness } from './readiness.ts';
 import { Survey } from './survey.ts';
 
@@ -99,11 +99,10 @@ export class Finder {
       else if (look?.isDirectory()) directories.push(path);
       else if (isFile(look) && (origin === 'scan' || !this.names.refuseFile(path))) {
         survey.seen++;
-        const version = versionOf(look);
-        if (!this.intake.knows(path, version)) unknown.push({ path, version, foundAt: survey.foundAt });
+        if (!this.intake.knows(path, look)) unknown.push({ path, stats: look, foundAt: survey.foundAt });
       }
     }
-    const ready = await this.readiness.select(unknown, folder, origin);
+    const ready = await this.readiness.select(unknown, folder, origin, survey);
     survey.notReady += unknown.length - ready.length;
     this.offer(ready);
     return directories;
@@ -111,7 +110,7 @@ export class Finder {
 
   private offer(files: readonly Found[]): void {
     if (this.signal.aborted) return;
-    for (const { path, version, foundAt } of files) this.intake.offer(path, version, foundAt);
+    for (const { path, stats, foundAt } of files) this.intake.offer(path, versionOf(stats), foundAt);
   }
 }
 
@@ -124,11 +123,9 @@ export function sortEntries(
 ): Record<'files' | 'asides' | 'directories', string[]> {
   const [files, asides, directories]: [string[], string[], string[]] = [[], [], []];
   for (const entry of entries) {
-    const name = entry.name.toString();
-    const path = directory === '' ? name : `${directory}/${name}`;
-    if (name.includes('\ufffd') && !isUtf8(entry.name)) {
-      survey.skip(path.slice(0, -name.length) + spellBytes(entry.name), 'undecodableName');
-    } else if (entry.isDirectory()) {
+    const name = decodeName(entry.name);
+    const path = childOf(directory, name);
+    if (entry.isDirectory()) {
       const refusal = names.refuseDirectory(path);
       if (refusal) survey.passOver(path, refusal);
       else directories.push(path);
@@ -143,9 +140,4 @@ export function sortEntries(
     }
   }
   return { files, asides, directories };
-}
-
-/** Decoding would make all bytes that are not UTF-8 look alike. A shell takes this spelling, as `$'caf\xe9'`. */
-function spellBytes(name: Buffer): string {
-  return name.toString('latin1').replace(/[\x80-\xff\\]/g, (byte) => `\\x${byte.charCodeAt(0).toString(16)}`);
 }

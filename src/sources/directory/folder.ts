@@ -3,31 +3,13 @@ import { lstat, opendir, realpath, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate as yieldToLoop } from 'node:timers/promises';
 import { isMissing } from '../../common/errors.ts';
+import { decodeName, osPath } from '../../fs/byte-names.ts';
+import { isLocalType } from '../../fs/local.ts';
 
 /** How many files are looked at between two turns of the event loop. */
 export const BATCH = 256;
 /** FAT's. */
 const COARSEST_TIME_MS = 2000;
-
-/** File systems that cannot hang on a peer and that stamp files by our own clock, by their statfs type. */
-const LOCAL_TYPES = new Set(
-  Object.values({
-    bcachefs: 0xca451a4e,
-    btrfs: 0x9123683e,
-    exfat: 0x2011bab0,
-    ext: 0xef53,
-    f2fs: 0xf2f52010,
-    jffs2: 0x72b6,
-    ntfs3: 0x7366746e,
-    overlay: 0x794c7630,
-    ramfs: 0x858458f6,
-    tmpfs: 0x01021994,
-    ubifs: 0x24051905,
-    vfat: 0x4d44,
-    xfs: 0x58465342,
-    zfs: 0x2fc12fc1,
-  }),
-);
 
 /** A path's own status; nothing if it is gone; or why it cannot be had. */
 export type Look = Stats | undefined | Error;
@@ -36,17 +18,17 @@ export type Look = Stats | undefined | Error;
 export class Folder {
   private constructor(
     private readonly root: string,
-    private readonly absolute: string,
+    private readonly absolute: string | Buffer,
     readonly local: boolean,
   ) {}
 
   /** Fails like a missing directory if a link has taken the place of any part of the path. */
   static async open(root: string, path: string): Promise<Folder> {
     const absolute = join(root, path);
-    if ((await realpath(absolute)) !== absolute) {
+    if (decodeName(await realpath(osPath(absolute), 'buffer')) !== absolute) {
       throw Object.assign(new Error(`${absolute} now leads through a symbolic link`), { code: 'ENOTDIR' });
     }
-    return new Folder(root, absolute, LOCAL_TYPES.has((await statfs(absolute)).type));
+    return new Folder(root, osPath(absolute), isLocalType((await statfs(osPath(absolute))).type));
   }
 
   /** As far as its own times tell. They miss a write to a file that is there already. */
@@ -81,7 +63,7 @@ export class Folder {
   async look(paths: readonly string[]): Promise<Look[]> {
     const looks: Look[] = [];
     for (const path of paths) {
-      const absolute = `${this.root}/${path}`;
+      const absolute = osPath(`${this.root}/${path}`);
       try {
         looks.push(this.local ? lstatSync(absolute, { throwIfNoEntry: false }) : await lstat(absolute));
       } catch (error) {

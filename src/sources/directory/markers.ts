@@ -2,10 +2,16 @@ import { renameSync, unlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { asidePath } from '../../engine/completion/aside.ts';
 import { statOf } from '../../engine/disk/durable.ts';
-import type { Version } from '../../engine/version.ts';
+import { unclaimedPath } from '../../engine/source.ts';
+import { lastWrite, type Version } from '../../engine/version.ts';
+import { osPath } from '../../fs/byte-names.ts';
 import { Folder, isFile, type Look } from './folder.ts';
 import { parentOf } from './names.ts';
-import type { Found, Readiness } from './readiness.ts';
+import type { Found, Origin, Readiness } from './readiness.ts';
+import type { Survey } from './survey.ts';
+
+/** A producer that has not marked a file by then has probably failed to. */
+const OVERDUE_MS = 60_000;
 
 /** A file is ready when its marker was written no earlier than it was. */
 export class Markers implements Readiness {
@@ -16,9 +22,15 @@ export class Markers implements Readiness {
     private readonly suffix: string,
   ) {}
 
-  async select(files: readonly Found[], folder: Folder): Promise<readonly Found[]> {
+  async select(files: readonly Found[], folder: Folder, _: Origin, survey: Survey): Promise<readonly Found[]> {
     const markers = await folder.look(files.map(({ path }) => path + this.suffix));
-    return files.filter(({ version }, index) => vouches(markers[index], version));
+    return files.filter(({ path, stats }, index) => {
+      // A claimed file had its marker when it was claimed.
+      if (vouches(markers[index], stats) || unclaimedPath(path) !== path) return true;
+      const overdue = Date.now() - lastWrite(stats) > OVERDUE_MS;
+      if (overdue) survey.unmarked = { count: (survey.unmarked?.count ?? 0) + 1, example: path };
+      return false;
+    });
   }
 
   /** The file that news of `path` is about. */
@@ -37,9 +49,9 @@ export class Markers implements Readiness {
     // The producer may renew the marker at any moment, so the last look is taken where it cannot. After a crash a scan
     // gives it its name back, and no scan can come between these calls.
     const [original, aside] = [join(this.root, marker), join(this.root, asidePath({ path: marker, id: 0 }))];
-    renameSync(original, aside);
-    if (isSpent(statOf(aside), statOf(join(this.root, path)))) unlinkSync(aside);
-    else renameSync(aside, original);
+    renameSync(osPath(original), osPath(aside));
+    if (isSpent(statOf(aside), statOf(join(this.root, path)))) unlinkSync(osPath(aside));
+    else renameSync(osPath(aside), osPath(original));
   }
 }
 
@@ -49,9 +61,4 @@ function isSpent(marker: Look, successor: Look): boolean {
 
 function vouches(marker: Look, file: Version): boolean {
   return isFile(marker) && lastWrite(marker) >= lastWrite(file);
-}
-
-/** An mtime can be set to the future, but no write is later than the change time. */
-function lastWrite({ mtimeMs, ctimeMs }: Version): number {
-  return Math.min(mtimeMs, ctimeMs);
 }

@@ -1,15 +1,16 @@
 import { basename, join, relative } from 'node:path';
 import type { IngressSettings } from '../../config/settings.ts';
+import { publicPath } from '../../engine/source.ts';
 import { anyGlob, type Matcher } from './globs.ts';
 
-type Refusal = 'filtered' | 'temporaryName';
+type Refusal = 'filtered' | 'subfolder' | 'temporaryName';
 
 /** Everything that is decided by a path alone, without asking the disk. */
 export class Names {
   private readonly isTemporary: Matcher;
   private readonly isWanted: Matcher;
   private readonly excludedDirs: ReadonlySet<string>;
-  private readonly recursive: boolean;
+  readonly recursive: boolean;
 
   constructor(ingress: IngressSettings, root: string, excludedDirs: readonly string[]) {
     const included = ingress.include.length > 0 ? anyGlob(ingress.include) : () => true;
@@ -22,15 +23,17 @@ export class Names {
   }
 
   /** Why a file in a directory that we enter is not sent, if it is not. */
-  refuseFile(path: string): Refusal | undefined {
+  refuseFile(pathOnDisk: string): Refusal | undefined {
+    const path = publicPath(pathOnDisk);
     if (!this.isWanted(path)) return 'filtered';
     return this.isTemporary(basename(path)) ? 'temporaryName' : undefined;
   }
 
   /** Why a directory in a directory that we enter is not entered, if it is not. */
   refuseDirectory(path: string): Refusal | undefined {
-    if (!this.recursive || this.excludedDirs.has(path)) return 'filtered';
-    return this.isTemporary(basename(path)) ? 'temporaryName' : undefined;
+    if (this.excludedDirs.has(path)) return 'filtered';
+    if (this.isTemporary(basename(path))) return 'temporaryName';
+    return this.recursive ? undefined : 'subfolder';
   }
 
   /** Whether a scan from the root would get to this directory. */
@@ -43,6 +46,10 @@ export class Names {
 /** The root is the empty path. */
 export function parentOf(path: string): string {
   return path.slice(0, Math.max(0, path.lastIndexOf('/')));
+}
+
+export function childOf(directory: string, name: string): string {
+  return directory === '' ? name : `${directory}/${name}`;
 }
 
 function sendableUnder({ readiness, path: ingressPath }: IngressSettings): Matcher {

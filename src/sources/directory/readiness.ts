@@ -1,9 +1,11 @@
-import type { Version } from '../../engine/version.ts';
+import type { Stats } from 'node:fs';
+import type { Source } from '../../engine/source.ts';
 import type { Folder } from './folder.ts';
+import type { Survey } from './survey.ts';
 
 export interface Found {
   readonly path: string;
-  readonly version: Version;
+  readonly stats: Stats;
   /** Epoch ms. */
   readonly foundAt: number;
 }
@@ -15,8 +17,9 @@ export type Origin = 'scan' | 'hint';
 export interface Readiness {
   /** Whether files are waiting that should become ready by the passing of time alone. */
   readonly settling: boolean;
+  readonly waiting?: Source['waiting'];
   /** Those of `files`, all in `folder`, that are ready now. */
-  select(files: readonly Found[], folder: Folder, origin: Origin): Promise<readonly Found[]>;
+  select(files: readonly Found[], folder: Folder, origin: Origin, survey: Survey): Promise<readonly Found[]>;
 }
 
 /** `rename` and `glob`: the name alone says that a file is finished. */

@@ -1,9 +1,11 @@
+import type { Stats } from 'node:fs';
 import { ignoreMissing } from '../../common/errors.ts';
 import type { IngressSettings } from '../../config/settings.ts';
-import type { Catalogue, Intake, Source, Suspect } from '../../engine/source.ts';
+import type { Catalogue, LiveIntake, Source, Writing } from '../../engine/source.ts';
 import { Discovery, type Place } from './discovery.ts';
 import { Markers } from './markers.ts';
-import { heldOpen } from './open-writers.ts';
+import { Names } from './names.ts';
+import { Writers } from './writers.ts';
 
 /** How often an instance that only serves requests forgets the files that have gone. */
 const SWEEP_MS = 3600_000;
@@ -15,17 +17,21 @@ export class DirectorySource implements Source {
   /** Absent while stopped, and where no file is ready until it is requested. */
   private discovery: Discovery | undefined;
   private readonly onRequest: boolean;
+  private readonly names: Names;
+  private readonly writers: Writers;
   private sweeps: NodeJS.Timeout | undefined;
   private listing: Catalogue | undefined;
 
   constructor(
     private readonly ingress: IngressSettings,
     private readonly place: Place,
-    private readonly intake: Intake,
+    private readonly intake: LiveIntake,
   ) {
     this.root = place.root;
     this.onRequest = ingress.readiness.strategy === 'request';
-    if (!this.onRequest) this.discovery = new Discovery(ingress, place, intake);
+    this.names = new Names(ingress, place.root, place.excludedDirs);
+    this.writers = new Writers(place.root, this.names, intake);
+    if (!this.onRequest) this.discovery = this.discover();
   }
 
   get settling(): boolean {
@@ -36,15 +42,22 @@ export class DirectorySource implements Source {
     return this.discovery?.local ?? false;
   }
 
-  watch(): void {
+  get waiting(): Source['waiting'] {
+    return this.discovery?.waiting ?? {};
+  }
+
+  watch(): Promise<void> | undefined {
     if (this.onRequest) this.sweeps ??= setInterval(() => void this.scan(), SWEEP_MS);
-    else (this.discovery ??= new Discovery(this.ingress, this.place, this.intake)).watch();
+    else (this.discovery ??= this.discover()).watch();
+    // A spool has no writer but us.
+    return this.ingress.records ? undefined : this.writers.watch();
   }
 
   async stop(): Promise<void> {
     const { discovery } = this;
     clearInterval(this.sweeps);
     this.discovery = this.sweeps = undefined;
+    this.writers.stop();
     await discovery?.stop();
   }
 
@@ -61,13 +74,20 @@ export class DirectorySource implements Source {
     this.discovery?.hint(path);
   }
 
-  beingWritten<File extends Suspect>(files: readonly File[]): Promise<Set<File>> {
-    return heldOpen(this.root, files);
+  writing(path: string, stats: Stats): Writing {
+    const writing = this.writers.of(path, stats);
+    const { strategy } = this.ingress.readiness;
+    // A rename or a marker is the producer's word that the file is finished.
+    return writing !== 'open' && (strategy === 'rename' || strategy === 'marker') ? 'closed' : writing;
   }
 
   removed(path: string): Promise<void> | undefined {
     const { readiness } = this.ingress;
     if (readiness.strategy !== 'marker') return undefined;
     return new Markers(this.root, readiness.suffix).remove(path).catch(ignoreMissing);
+  }
+
+  private discover(): Discovery {
+    return new Discovery(this.ingress, this.place, this.intake, this.names, this.writers);
   }
 }

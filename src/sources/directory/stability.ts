@@ -1,14 +1,19 @@
-import { sameVersion, type Version } from '../../engine/version.ts';
+import { isMissing } from '../../common/errors.ts';
+import type { LiveIntake, Sample, Source } from '../../engine/source.ts';
+import { sameVersion, versionOf, type Version } from '../../engine/version.ts';
 import type { Folder } from './folder.ts';
-import { heldOpen } from './open-writers.ts';
 import type { Found, Origin, Readiness } from './readiness.ts';
 import { Waitlist } from './waitlist.ts';
+import type { Writers } from './writers.ts';
 
 export const MAX_WAITING = 20_000;
-/** Closing a file raises no event, so a file that is held open is polled. */
+/** A close can go unheard, so a file that is held open is polled. */
 const HELD_POLL_MS = 500;
 
-interface Waiting extends Found {
+interface Waiting {
+  readonly version: Version;
+  /** Epoch ms. */
+  readonly foundAt: number;
   /** When the wait began, on the monotonic clock, however often the file has changed since. */
   readonly since: number;
   /** It has changed or stayed open for so long that nobody should wait for it. */
@@ -21,15 +26,16 @@ interface Finder {
   scanSoon(): void;
 }
 
-/** A file is ready when it has not changed for the quiet period and no visible process has it open for writing. */
+/** A file is ready when it has not changed for the quiet period and no process is known to have it open for writing. */
 export class Stability implements Readiness {
   private readonly changing: Waitlist<Waiting>;
   private readonly held: Waitlist<Waiting>;
   private wakeScan: (() => void) | undefined;
 
   constructor(
-    private readonly root: string,
     private readonly quietMs: number,
+    private readonly writers: Pick<Writers, 'of' | 'remember' | 'wasRenamedIn'>,
+    private readonly intake: Pick<LiveIntake, 'claims' | 'superseded'>,
     private readonly finder: Finder,
     private readonly signal: AbortSignal,
   ) {
@@ -47,31 +53,49 @@ export class Stability implements Readiness {
     return false;
   }
 
+  get waiting(): Source['waiting'] {
+    return { open: restlessIn(this.held), changing: restlessIn(this.changing) };
+  }
+
   async select(files: readonly Found[], folder: Folder, origin: Origin): Promise<readonly Found[]> {
-    const quiet: Found[] = [];
+    const ready: Found[] = [];
     for (const file of files) {
-      const waiting = this.waiting(file.path);
-      if (waiting && sameVersion(waiting.version, file.version)) {
-        if (waiting.dueAt <= performance.now()) quiet.push(waiting);
-      } else if (this.quietMs === 0 || (!waiting && origin === 'scan' && folder.local && this.isOld(file.version))) {
-        quiet.push(file);
-      } else {
+      const { path, stats } = file;
+      const waiting = this.entryOf(path);
+      const unchanged = waiting && sameVersion(waiting.version, stats);
+      if (waiting && waiting.version.ino !== stats.ino && this.writers.wasRenamedIn(path)) {
+        this.intake.superseded(path, waiting.version);
+      }
+      const quiet = unchanged
+        ? waiting.dueAt <= performance.now()
+        : this.quietMs === 0 || (!waiting && origin === 'scan' && folder.local && this.isOld(stats));
+      // The next version of a reused name may come within the quiet period, and a rename brings a whole file.
+      if (quiet || (this.intake.claims(path) && this.writers.wasRenamedIn(path))) {
+        if (this.isOpen(file)) this.wait(this.held, file);
+        else {
+          ready.push(unchanged ? { path, stats, foundAt: waiting.foundAt } : file);
+          this.forget(path);
+        }
+      } else if (!unchanged) {
         while (origin === 'scan' && !waiting && this.size >= MAX_WAITING && !this.signal.aborted) {
           await new Promise<void>((resolve) => (this.wakeScan = resolve));
         }
         this.wait(this.changing, file);
       }
     }
+    return ready;
+  }
 
-    const held = await heldOpen(this.root, quiet);
-    for (const file of quiet) {
-      // A later version may have begun its own wait in the meantime.
-      const superseded = this.changing.entries.get(file.path)?.version ?? file.version;
-      if (!sameVersion(superseded, file.version)) held.add(file);
-      else if (held.has(file)) this.wait(this.held, file);
-      else this.forget(file.path);
+  private isOpen({ path, stats }: Found): boolean {
+    try {
+      const writing = this.writers.of(path, stats);
+      if (writing === 'closed') this.writers.remember(stats);
+      return writing === 'open';
+    } catch (error) {
+      // It went a moment ago, which the next look will find.
+      if (isMissing(error)) return true;
+      throw error;
     }
-    return quiet.filter((file) => !held.has(file));
   }
 
   private isOld({ ctimeMs, mtimeMs }: Version): boolean {
@@ -79,9 +103,9 @@ export class Stability implements Readiness {
     return now - Math.max(ctimeMs, mtimeMs > now ? 0 : mtimeMs) > this.quietMs;
   }
 
-  private wait(list: Waitlist<Waiting>, { path, version, foundAt }: Found): void {
+  private wait(list: Waitlist<Waiting>, { path, stats, foundAt }: Found): void {
     const now = performance.now();
-    const since = this.waiting(path)?.since ?? now;
+    const since = this.entryOf(path)?.since ?? now;
     const restless = now - since > 2 * (this.quietMs + HELD_POLL_MS);
     this.forget(path);
     // Restless files give way in a crowd, or they could keep all others out for good.
@@ -89,14 +113,14 @@ export class Stability implements Readiness {
       if (!restless && list === this.changing) this.finder.scanSoon();
       return;
     }
-    list.add(path, { path, version, foundAt, since, restless });
+    list.add(path, { version: versionOf(stats), foundAt, since, restless });
   }
 
   private get size(): number {
     return this.changing.entries.size + this.held.entries.size;
   }
 
-  private waiting(path: string): (Waiting & { readonly dueAt: number }) | undefined {
+  private entryOf(path: string): (Waiting & { readonly dueAt: number }) | undefined {
     return this.changing.entries.get(path) ?? this.held.entries.get(path);
   }
 
@@ -104,4 +128,9 @@ export class Stability implements Readiness {
     this.changing.entries.delete(path);
     this.held.entries.delete(path);
   }
+}
+
+function restlessIn({ entries }: Waitlist<Waiting>): Sample {
+  const paths = [...entries].flatMap(([path, { restless }]) => (restless ? [path] : []));
+  return { count: paths.length, example: paths[0] ?? '' };
 }

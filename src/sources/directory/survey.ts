@@ -1,4 +1,4 @@
-import type { ScanReport, SkipReason } from '../../engine/source.ts';
+import { publicPath, type Sample, type ScanReport, type SkipReason } from '../../engine/source.ts';
 
 const MAX_EXAMPLES = 5;
 const MAX_ERRORS = 10;
@@ -15,6 +15,7 @@ export class Survey {
   allLocal = true;
   seen = 0;
   notReady = 0;
+  unmarked: Sample | undefined;
   /** The first directories that were not entered, which need no watching either. */
   readonly passedOver: string[] = [];
   private readonly skipped: Partial<Record<SkipReason, number>> = {};
@@ -23,7 +24,7 @@ export class Survey {
 
   skip(path: string, reason: SkipReason): void {
     const count = (this.skipped[reason] = (this.skipped[reason] ?? 0) + 1);
-    if (reason !== 'filtered' && count <= MAX_EXAMPLES) this.examples.push({ path, reason });
+    if (reason !== 'filtered' && count <= MAX_EXAMPLES) this.examples.push({ path: publicPath(path), reason });
   }
 
   passOver(directory: string, reason: SkipReason): void {
@@ -36,7 +37,7 @@ export class Survey {
   }
 
   report(): ScanReport {
-    const { seen, notReady, skipped, examples, errors } = this;
-    return { durationMs: performance.now() - this.begunAt, seen, notReady, skipped, examples, errors };
+    const { seen, notReady, unmarked, skipped, examples, errors } = this;
+    return { durationMs: performance.now() - this.begunAt, seen, notReady, unmarked, skipped, examples, errors };
   }
 }

@@ -5,7 +5,7 @@ import type { RecordsSettings } from '../../config/records.ts';
 import type { IngressSettings } from '../../config/settings.ts';
 import { Counters } from '../../engine/counters.ts';
 import { exists, flushDirectory } from '../../engine/disk/durable.ts';
-import type { Intake, RecordsStatus, Source } from '../../engine/source.ts';
+import type { LiveIntake, RecordsStatus, Source, Writing } from '../../engine/source.ts';
 import type { Bus } from '../../protocol/bus.ts';
 import type { Place } from '../directory/discovery.ts';
 import { DirectorySource } from '../directory/source.ts';
@@ -30,7 +30,7 @@ export async function prepareRecords(
   id: string,
   settings: RecordsSettings,
   needs: RecordsNeeds,
-): Promise<(ingress: IngressSettings, place: Place, intake: Intake) => Source> {
+): Promise<(ingress: IngressSettings, place: Place, intake: LiveIntake) => Source> {
   const { ha, spoolDir } = settings;
   if (ha && !needs.watch) throw new Error('ha needs a component that stays up, not a single pass');
   const output = await openOutput(id, settings, needs);
@@ -72,7 +72,7 @@ class RecordsSource extends DirectorySource {
     private readonly parts: Parts,
     ingress: IngressSettings,
     place: Place,
-    intake: Intake,
+    intake: LiveIntake,
   ) {
     super(ingress, place, intake);
     const { id, settings, output, needs } = parts;
@@ -94,9 +94,10 @@ class RecordsSource extends DirectorySource {
     };
   }
 
-  override watch(): void {
-    super.watch();
+  override watch(): Promise<void> | undefined {
+    const watching = super.watch();
     this.start();
+    return watching;
   }
 
   override async stop(): Promise<void> {
@@ -117,8 +118,8 @@ class RecordsSource extends DirectorySource {
   }
 
   /** A file is complete before it is renamed into the folder. */
-  override beingWritten<File>(): Promise<Set<File>> {
-    return Promise.resolve(new Set());
+  override writing(): Writing {
+    return 'closed';
   }
 
   private start(): void {

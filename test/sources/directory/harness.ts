@@ -1,12 +1,13 @@
 import { expect, onTestFinished } from 'vitest';
 import { join } from 'node:path';
 import type { IngressSettings } from '../../../src/config/settings.ts';
-import type { Intake, ScanReport } from '../../../src/engine/source.ts';
+import type { LiveIntake, ScanReport } from '../../../src/engine/source.ts';
 import { sameVersion, type Version } from '../../../src/engine/version.ts';
 import { DirectorySource } from '../../../src/sources/directory/source.ts';
 import { scratch, writeTree } from '../../support/scratch.ts';
 
-class RecordingIntake implements Intake {
+class RecordingIntake implements LiveIntake {
+  closedFiles = { has: () => false, add() {} };
   offers = new Map<string, { version: Version; foundAt: number; at: number }>();
   reports: ScanReport[] = [];
   reclaimed: string[] = [];
@@ -19,6 +20,9 @@ class RecordingIntake implements Intake {
   offer(path: string, version: Version, foundAt: number) {
     this.offers.set(path, { version, foundAt, at: performance.now() });
   }
+  claims = () => false;
+  finished() {}
+  superseded() {}
   async room() {}
   async reclaim(path: string) {
     this.reclaimed.push(path);
@@ -44,6 +48,7 @@ export function sourceOn(
     include: [],
     exclude: [],
     tempNames: ['*.tmp', '.*'],
+    claim: false,
     rescanSecs: 3600,
     readiness: { strategy: 'rename' },
     ...settings,

@@ -2,7 +2,6 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { versionOf } from '../../../src/engine/version.ts';
 import { Folder } from '../../../src/sources/directory/folder.ts';
 import { MAX_WAITING, Stability } from '../../../src/sources/directory/stability.ts';
 import { listTree, scratch, writeTree } from '../../support/scratch.ts';
@@ -108,9 +107,11 @@ describe('stability', () => {
     const life = new AbortController();
     onTestFinished(() => life.abort());
     const finder = { lookAt: vi.fn(async () => {}), scanSoon: vi.fn() };
-    const stability = new Stability(root, 100, finder, life.signal);
-    const version = { ino: 1, size: 0, mtimeMs: 4e12, ctimeMs: 4e12 };
-    const files = Array.from({ length: MAX_WAITING + 1 }, (_, i) => ({ path: `f${i}`, version, foundAt: 0 }));
+    const writers = { of: () => 'closed' as const, remember() {}, wasRenamedIn: () => false };
+    const intake = { claims: () => false, superseded() {} };
+    const stability = new Stability(100, writers, intake, finder, life.signal);
+    const stats = { ino: 1, size: 0, mtimeMs: 4e12, ctimeMs: 4e12 } as fs.Stats;
+    const files = Array.from({ length: MAX_WAITING + 1 }, (_, i) => ({ path: `f${i}`, stats, foundAt: 0 }));
 
     await stability.select(files, folder, 'hint');
     expect(finder.scanSoon).toHaveBeenCalledOnce();
@@ -123,15 +124,14 @@ describe('stability', () => {
 describe('open writers', () => {
   test('a writer is seen under every strategy, and only for the very file it holds', async () => {
     const { source, at } = sourceOn({ a: '', 'x/a': '' });
-    const isBeingWritten = async (path: string) =>
-      (await source.beingWritten([{ path, version: versionOf(fs.statSync(at(path))) }])).size > 0;
-    expect(await isBeingWritten('a')).toBe(false);
+    const isBeingWritten = (path: string) => source.writing(path, fs.statSync(at(path))) === 'open';
+    expect(isBeingWritten('a')).toBe(false);
     const close = await holdOpen(at('a'), 'w');
-    expect([await isBeingWritten('a'), await isBeingWritten('x/a')]).toEqual([true, false]);
+    expect([isBeingWritten('a'), isBeingWritten('x/a')]).toEqual([true, false]);
     fs.renameSync(at('a'), at('b'));
-    expect(await isBeingWritten('b')).toBe(true);
+    expect(isBeingWritten('b')).toBe(true);
     await close();
-    expect(await isBeingWritten('b')).toBe(false);
+    expect(isBeingWritten('b')).toBe(false);
   });
 });
 

@@ -40,10 +40,9 @@ test('whatever is skipped is counted and named', async () => {
   execFileSync('mkfifo', [at('pipe')]);
   writeFileSync(Buffer.concat([Buffer.from(at('real')), Buffer.of(0xff)]), '');
   await source.scan();
-  expect(offered()).toEqual(['real\ufffd']);
-  expect(report().skipped).toEqual({ temporaryName: 2, link: 2, special: 1, undecodableName: 1 });
+  expect(offered()).toEqual(['real\udcff', 'real\ufffd']);
+  expect(report().skipped).toEqual({ temporaryName: 2, link: 2, special: 1 });
   expect(report().examples).toContainEqual({ path: '.git', reason: 'temporaryName' });
-  expect(report().examples).toContainEqual({ path: 'real\\xff', reason: 'undecodableName' });
 });
 
 test('an empty list of temporary names lets them all through', async () => {

@@ -1,0 +1,50 @@
+import { log } from '../common/log.ts';
+import { publicPath, type Sample } from './source.ts';
+import type { Notice } from './status.ts';
+
+const REPEAT_MS = 3600_000;
+
+/** What is wrong and what to do, for each reason that a file is skipped, held back or lost. */
+const MESSAGES = {
+  ingressUnreachable: 'the ingress cannot be read; mount it, or correct ingress.path and its permissions',
+  diskFull: 'the disk is full; sent files free it only if completion.onSuccess is delete',
+  open: 'not sent while open for writing; have the producer close it',
+  changing: 'not sent while it keeps changing; have the producer start new files, or lower readiness.quietSecs',
+  unmarked: 'not sent without a marker that is newer than the file; have the producer write one',
+  subfolder: 'folders are left out; set ingress.recursive to true to send their files',
+  link: 'symbolic links are not followed; put the file itself in the ingress',
+  special: 'sockets, pipes and devices are not sent; move them out of the ingress',
+  unreadable: 'cannot be read; give the user of the component access',
+  stillOpen: 'sent, but not removed while a process has it open; have that process close it',
+  unseenWriter:
+    'sent, but left in place until completion.writerGrace has passed or the disk runs low, since no writer was ' +
+    'seen to close it; the rename and marker strategies need no such wait',
+  otherInstance: 'sent, but not removed until another instance has sent it too; see the status of that instance',
+  notRemoved: 'sent, but it cannot be removed or archived; this is tried again',
+  superseded: 'replaced by the producer before it was sent; use a new name for each file, or set ingress.claim',
+} as const;
+
+export type NoticeReason = keyof typeof MESSAGES;
+
+/** Nothing if there is no such file. */
+export function notice(reason: NoticeReason, sample: Sample | undefined, cause?: string): Notice[] {
+  if (!sample?.count) return [];
+  const message = cause ? `${MESSAGES[reason]} (${cause})` : MESSAGES[reason];
+  return [{ reason, count: sample.count, example: publicPath(sample.example), message }];
+}
+
+/** Logs one warning for each reason, and another only after that reason has been absent for an hour. */
+export class NoticeLog {
+  private readonly lastSeen = new Map<string, number>();
+
+  constructor(private readonly instance: string) {}
+
+  update(notices: readonly Notice[]): void {
+    const now = performance.now();
+    for (const { reason, count, example, message } of notices) {
+      const isNew = now - (this.lastSeen.get(reason) ?? -Infinity) > REPEAT_MS;
+      if (isNew) log.warn(`${this.instance}: ${example}${count > 1 ? ` and ${count - 1} more` : ''}: ${message}`);
+      this.lastSeen.set(reason, now);
+    }
+  }
+}

@@ -1,0 +1,182 @@
+import type { Stats } from 'node:fs';
+import { basename } from 'node:path';
+import { messageOf } from '../../common/errors.ts';
+import { log } from '../../common/log.ts';
+import { answers } from '../../engine/disk/answering.ts';
+import { statOf } from '../../engine/disk/durable.ts';
+import type { ClosedFiles, Writing } from '../../engine/source.ts';
+import { osPath } from '../../fs/byte-names.ts';
+import { IN, readEvents, type InotifyEvent } from '../../fs/inotify.ts';
+import { IS_LINUX, isOpenForWriting } from '../../fs/libc.ts';
+import { isLocal } from '../../fs/local.ts';
+import { childOf, parentOf, type Names } from './names.ts';
+import { WatchedTree, type WatchedDirectory } from './watched-tree.ts';
+
+const EFFECTIVE_USER = process.geteuid?.();
+const UPKEEP_MS = 5000;
+/** Most files are gone by then, and cost the store nothing. */
+const KEEP_IN_MEMORY_MS = 10_000;
+const UPKEEP_AFTER_FILES = 20_000;
+
+/** What inotify has told us of one file. */
+interface Activity {
+  /** Opens that have not been closed. inotify does not say whether they are for writing. */
+  opens: number;
+  /** It was made or modified since a writer last closed it. */
+  written: boolean;
+  closed: boolean;
+  /** We saw it made, so `opens` misses none. */
+  created: boolean;
+  renamedIn: boolean;
+  /** On the monotonic clock. */
+  heardAt: number;
+}
+
+export interface WritersListener {
+  readonly closedFiles: ClosedFiles;
+  /** A writer has closed the file, or it was renamed to this path. */
+  finished(path: string): void;
+}
+
+/**
+ * Tells whether a file may still be written. For our own files, and for root, a lease is exact. For other users'
+ * files, inotify shows who opens, writes and closes them while we watch.
+ */
+export class Writers {
+  private tree: WatchedTree<Activity> | undefined;
+  private upkeep: NodeJS.Timeout | undefined;
+  private rootWatched: Promise<void> | undefined;
+  private newFiles = 0;
+  /** A file between the two events of its rename. */
+  private moving: { readonly cookie: number; readonly activity: Activity | undefined } | undefined;
+  private readonly localDevices = new Map<number, boolean>();
+
+  constructor(
+    private readonly root: string,
+    private readonly names: Names,
+    private readonly listener: WritersListener,
+  ) {}
+
+  /** Resolves when new files in the root will be seen. Never rejects. */
+  watch(): Promise<void> | undefined {
+    if (this.tree || !IS_LINUX) return this.rootWatched;
+    const tree = (this.tree = new WatchedTree<Activity>(this.root, this.names, {
+      heard: (directory, event) => this.hear(directory, event),
+      overflowed: () => this.forget(() => true),
+    }));
+    const watchRoot = async (): Promise<void> => ((await answers(this.root)) ? tree.watchRoot() : undefined);
+    this.upkeep = setInterval(() => {
+      const now = performance.now();
+      this.forget((file) => isAtRest(file) && now - file.heardAt > KEEP_IN_MEMORY_MS);
+      // Device numbers are reused by later mounts.
+      this.localDevices.clear();
+      void watchRoot();
+    }, UPKEEP_MS);
+    return (this.rootWatched = watchRoot());
+  }
+
+  stop(): void {
+    clearInterval(this.upkeep);
+    readEvents();
+    this.forget(() => true);
+    this.tree?.close();
+    this.tree = undefined;
+  }
+
+  of(path: string, stats: Stats): Writing {
+    const absolute = `${this.root}/${path}`;
+    if (!this.isLocal(absolute, stats)) return 'unknown';
+    const open = canLease(stats) ? isOpenForWriting(osPath(absolute)) : undefined;
+    if (open !== undefined) return open ? 'open' : 'closed';
+
+    const file = this.activityOf(path);
+    if (file?.opens) return file.written ? 'open' : 'suspected';
+    if (file && isClosed(file)) return 'closed';
+    // Its writer opened it before we watched.
+    if (file?.written && !file.created) return 'suspected';
+    return this.listener.closedFiles.has(stats) ? 'closed' : 'unknown';
+  }
+
+  /** Stores that this version was found closed, unless a lease can tell again at any time. */
+  remember(stats: Stats): void {
+    if (!canLease(stats)) this.listener.closedFiles.add(stats);
+  }
+
+  /** Whether the file got its name by a rename, and has not been written since. */
+  wasRenamedIn(path: string): boolean {
+    return this.activityOf(path)?.renamedIn ?? false;
+  }
+
+  private isLocal(path: string, { dev }: Stats): boolean {
+    const local = this.localDevices.get(dev) ?? (IS_LINUX && isLocal(path));
+    this.localDevices.set(dev, local);
+    return local;
+  }
+
+  private activityOf(path: string): Activity | undefined {
+    readEvents();
+    return this.tree?.at(parentOf(path))?.files.get(basename(path));
+  }
+
+  private hear({ path, files }: WatchedDirectory<Activity>, { mask, cookie, name }: InotifyEvent): void {
+    if (mask & IN.MOVED_FROM) this.moving = { cookie, activity: files.get(name) };
+    if (mask & (IN.MOVED_FROM | IN.MOVED_TO | IN.CREATE | IN.DELETE)) files.delete(name);
+    if (mask & (IN.MOVED_FROM | IN.DELETE)) return;
+
+    const moved = mask & IN.MOVED_TO && this.moving?.cookie === cookie ? this.moving.activity : undefined;
+    const file = moved ?? files.get(name) ?? this.newActivity();
+    apply(file, mask);
+    if (file.opens > 0 || file.written || file.closed || file.renamedIn) files.set(name, file);
+    else files.delete(name);
+    if (mask & (IN.CLOSE_WRITE | IN.MOVED_TO)) this.listener.finished(childOf(path, name));
+  }
+
+  private newActivity(): Activity {
+    if (++this.newFiles % UPKEEP_AFTER_FILES === 0) this.forget(isAtRest);
+    return { opens: 0, written: false, closed: false, created: false, renamedIn: false, heardAt: 0 };
+  }
+
+  /** Drops files from memory, and stores which of them were closed. */
+  private forget(wanted: (file: Activity) => boolean): void {
+    for (const { path, files } of this.tree?.directories ?? []) {
+      for (const [name, file] of files) {
+        if (!wanted(file)) continue;
+        files.delete(name);
+        if (file.opens === 0 && isClosed(file)) this.rememberPath(childOf(path, name), file);
+      }
+    }
+  }
+
+  private rememberPath(path: string, { heardAt }: Activity): void {
+    try {
+      const stats = statOf(`${this.root}/${path}`);
+      // A later write may be among events that were lost, or that are not read yet.
+      if (stats && stats.mtimeMs <= Date.now() - (performance.now() - heardAt) + 1) this.remember(stats);
+    } catch (error) {
+      log.debug(`Cannot record that ${path} was closed: ${messageOf(error)}`);
+    }
+  }
+}
+
+function apply(file: Activity, mask: number): void {
+  file.heardAt = performance.now();
+  if (mask & IN.OPEN) file.opens++;
+  if (mask & (IN.CLOSE_WRITE | IN.CLOSE_NOWRITE)) file.opens = Math.max(0, file.opens - 1);
+  if (mask & IN.CREATE) file.created = true;
+  if (mask & (IN.CREATE | IN.MODIFY)) Object.assign(file, { written: true, renamedIn: false });
+  if (mask & IN.CLOSE_WRITE) Object.assign(file, { written: false, closed: true });
+  if (mask & IN.MOVED_TO) file.renamedIn = true;
+}
+
+/** With every open counted, a write after the close can only be a call by path, such as one that sets the mtime. */
+function isClosed({ closed, written, created }: Activity): boolean {
+  return closed && (created || !written);
+}
+
+function isAtRest({ opens, written, created }: Activity): boolean {
+  return opens === 0 && (created || !written);
+}
+
+function canLease({ uid }: Stats): boolean {
+  return EFFECTIVE_USER === 0 || EFFECTIVE_USER === uid;
+}

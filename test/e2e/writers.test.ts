@@ -1,0 +1,164 @@
+/** The producer is another user, whose open files the component cannot see. */
+import * as fs from 'node:fs';
+import koffi from 'koffi';
+import { describe, expect, it, type TestContext } from 'vitest';
+import { startDevice } from '../support/device.ts';
+import { SEPARATE_USERS } from '../support/users.ts';
+
+const DAY_AGO = () => Date.now() / 1000 - 86_400;
+
+async function setUp(context: TestContext, { ingress = {}, completion = {} } = {}, disk?: string) {
+  const device = await startDevice(context);
+  if (disk) await device.mountDisk('in', disk);
+  const a = device.instance({
+    ingress: { readiness: { strategy: 'stability', quietSecs: 0.1 }, ...ingress },
+    completion: { onSuccess: 'delete', ...completion },
+  });
+  const notices = async () => (await device.status()).notices ?? [];
+  return {
+    ...device,
+    notices,
+    async start() {
+      const product = device.start({ a });
+      await device.says('is ready');
+      return product;
+    },
+    noticed: (reason: string, example: string) =>
+      device.until(`${example} was ${reason}`, async () =>
+        (await notices()).some((notice) => notice.reason === reason && notice.example === example),
+      ),
+    freed: () => device.until('the ingress was empty', () => Object.keys(device.read('in')).length === 0),
+  };
+}
+
+describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
+  it('is freed within seconds of its close, also after a rename or in a new folder', async (context) => {
+    const device = await setUp(context);
+    await device.start();
+    await device.producer('echo 1 > in/a; echo 2 > in/b.tmp; mv in/b.tmp in/b; mkdir in/run.tmp').exited;
+    // The answer shows that the component has been through its events.
+    await device.status();
+    await device.producer('echo 3 > in/run.tmp/c; mv in/run.tmp in/run').exited;
+    await device.freed();
+    expect(device.read('out')).toEqual({ a: '1\n', b: '2\n', 'run/c': '3\n' });
+  });
+
+  it('is not sent while a buffered writer has written nothing yet', async (context) => {
+    const device = await setUp(context);
+    await device.start();
+    const descriptor = fs.openSync(device.at('in/rows.csv'), 'w');
+    await device.noticed('open', 'rows.csv');
+    fs.writeSync(descriptor, 'all rows');
+    fs.closeSync(descriptor);
+    await device.freed();
+    expect(device.read('out')).toEqual({ 'rows.csv': 'all rows' });
+  });
+
+  it('is not sent while it is mapped, though its descriptor is closed', async (context) => {
+    const device = await setUp(context);
+    await device.start();
+    const libc = koffi.load(null);
+    const descriptor = fs.openSync(device.at('in/samples'), 'w+');
+    fs.ftruncateSync(descriptor, 4);
+    const map = libc.func('void *mmap(void *, size_t, int, int, int, long)')(null, 4, 3, 1, descriptor, 0);
+    fs.closeSync(descriptor);
+    await device.noticed('open', 'samples');
+    libc.func('void *memcpy(void *, const void *, size_t)')(map, Buffer.from('last'), 4);
+    libc.func('int munmap(void *, size_t)')(map, 4);
+    await device.freed();
+    expect(device.read('out')).toEqual({ samples: 'last' });
+  });
+
+  it('stays when it is opened again, before anything more is written', async (context) => {
+    const device = await setUp(context);
+    await device.start();
+    fs.writeFileSync(device.at('in/log'), 'one');
+    const descriptor = fs.openSync(device.at('in/log'), 'a');
+    await device.noticed('stillOpen', 'log');
+    fs.writeSync(descriptor, 'two');
+    fs.closeSync(descriptor);
+    await device.freed();
+    expect(device.read('out')).toEqual({ log: 'onetwo' });
+  });
+
+  it('that was open before the start is sent and left, until its writer closes it', async (context) => {
+    const device = await setUp(context);
+    const descriptor = fs.openSync(device.at('in/log'), 'w');
+    fs.writeSync(descriptor, 'one');
+    await device.start();
+    await device.noticed('unseenWriter', 'log');
+    await device.says('log: sent, but left in place');
+    expect([device.read('in'), device.read('out')]).toEqual([{ log: 'one' }, { log: 'one' }]);
+    expect((await device.status()).replicated.count).toBe(1);
+    fs.closeSync(descriptor);
+    await device.freed();
+    expect((await device.status()).replicated.count).toBe(1);
+  });
+
+  it('that nobody was seen to close goes a day after its last write', async (context) => {
+    const device = await setUp(context);
+    device.drop({ old: 'old', soon: 'soon', young: 'young' });
+    fs.utimesSync(device.at('in/old'), 1, DAY_AGO() - 60);
+    fs.utimesSync(device.at('in/soon'), 1, DAY_AGO() + 3);
+    await device.start();
+    await device.until('two had gone', () => Object.keys(device.read('in')).length === 1);
+    expect([device.read('in'), device.read('out')]).toEqual([
+      { young: 'young' },
+      { old: 'old', soon: 'soon', young: 'young' },
+    ]);
+  });
+
+  it('that nobody was seen to close goes when the disk runs low, unless it was seen written', async (context) => {
+    const device = await setUp(context, {}, '8m');
+    device.drop({ quiet: 'quiet', live: '' });
+    const descriptor = fs.openSync(device.at('in/live'), 'a');
+    context.onTestFinished(() => fs.closeSync(descriptor));
+    await device.start();
+    fs.writeSync(descriptor, 'row');
+    await device.noticed('unseenWriter', 'quiet');
+    await device.noticed('stillOpen', 'live');
+    await device.fill('in');
+    await device.noticed('diskFull', device.path('in'));
+    await device.until('it had gone', () => !fs.existsSync(device.at('in/quiet')));
+    expect(fs.readFileSync(device.at('in/live'), 'utf8')).toBe('row');
+  });
+
+  it.for(['SIGTERM', 'SIGKILL'] as const)('is remembered as closed through %s', async (signal, context) => {
+    const device = await setUp(context, { ingress: { readiness: { quietSecs: signal === 'SIGTERM' ? 3 : 0.1 } } });
+    const product = await device.start();
+    fs.mkdirSync(device.at('out/a'));
+    fs.chmodSync(device.at('out'), 0o555);
+    await device.producer('echo 1 > in/b').exited;
+    if (signal === 'SIGKILL') await device.says('destination-unreachable');
+    await product.stop(signal);
+    fs.chmodSync(device.at('out'), 0o755);
+    await device.start();
+    await device.freed();
+    expect(device.read('out')).toEqual({ b: '1\n' });
+  });
+
+  it('is left in place when the event of its close was lost', async (context) => {
+    const device = await setUp(context, { ingress: { exclude: ['noise*'] } });
+    const product = await device.start();
+    const limit = Number(fs.readFileSync('/proc/sys/fs/inotify/max_queued_events', 'utf8'));
+    fs.writeFileSync(device.at('in/noise'), '');
+    process.kill(product.pid, 'SIGSTOP');
+    fs.writeFileSync(device.at('in/log'), 'one');
+    for (let events = 0; events < limit; events += 2) fs.closeSync(fs.openSync(device.at('in/noise'), 'r'));
+    fs.writeFileSync(device.at('in/unheard'), 'one');
+    const descriptor = fs.openSync(device.at('in/log'), 'a');
+    fs.writeSync(descriptor, 'two');
+    context.onTestFinished(() => fs.closeSync(descriptor));
+    process.kill(product.pid, 'SIGCONT');
+    await device.until('both were left', async () => (await device.notices())[0]?.count === 2);
+    expect(device.read('in')).toEqual({ log: 'onetwo', unheard: 'one', noise: '' });
+  });
+
+  it.for(['rename', 'marker'])('needs no close under %s', async (strategy, context) => {
+    const device = await setUp(context, { ingress: { readiness: { strategy }, include: ['a'] } });
+    device.drop(strategy === 'marker' ? { a: 'a', 'a.done': '' } : { a: 'a' });
+    await device.start();
+    await device.freed();
+    expect(device.read('out')).toEqual({ a: 'a' });
+  });
+});
