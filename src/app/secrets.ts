@@ -16,7 +16,7 @@ export function secretReader(
       const vault = new Vault(settings(), stateDirectory);
       const stored = await vault.get(name);
       if (stored !== undefined) return stored;
-      absent = `The vault ${vault.path} does not hold it for the thing ${settings().thingName}. `;
+      absent = `The vault ${vault.path} does not hold it for the thing ${vault.thingName}. `;
       if (readSecret) return await readSecret(name, refresh);
       throw new Error('Add it with "file-replicator secret set"');
     } catch (cause) {

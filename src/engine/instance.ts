@@ -25,7 +25,7 @@ import type { FileRecord } from './queue/record.ts';
 import { Records } from './queue/records.ts';
 import { reportNotices } from './report-notices.ts';
 import { reportLimits, reportWork } from './report.ts';
-import type { LiveIntake, Source } from './source.ts';
+import { publicPath, type LiveIntake, type Source } from './source.ts';
 import type { InstanceControl, InstanceStatus, Notice } from './status.ts';
 import { Lane } from './transfer/lane.ts';
 import { versionOf } from './version.ts';
@@ -235,7 +235,8 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
   async requeue(only?: string): Promise<number> {
     for (const { link } of this.lanes) link.hurry();
     const exhausted = await this.queue.retryAll(
-      ({ state, path }) => state === 'exhausted' && (only ?? path) === path && !this.finisher.defers(path),
+      ({ state, path }) =>
+        state === 'exhausted' && (only === undefined || only === publicPath(path)) && !this.finisher.defers(path),
     );
     // It was ready once, and any marker went when it did.
     const quarantined = await this.finisher.quarantine.release(only, (path) => {

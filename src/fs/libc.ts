@@ -9,6 +9,8 @@ const F_SETSIG = 10;
 const F_SETLEASE = 1024;
 const F_RDLCK = 0;
 const POSIX_FADV_DONTNEED = 4;
+const AT_FDCWD = -100;
+const RENAME_NOREPLACE = 1;
 const O_CLOEXEC = 0o2000000;
 
 type Call<Args extends unknown[]> = (...args: Args) => number;
@@ -24,6 +26,9 @@ function declare<Args extends unknown[]>(prototype: string): Call<Args> {
 const fcntl = declare<[number, number, number]>('int fcntl(int, int, int)');
 const fadvise = declare<[number, number, number, number]>('int posix_fadvise(int, int64_t, int64_t, int)');
 const read = declare<[number, Buffer, number]>('long read(int, void *, size_t)');
+const renameAt = declare<[number, Buffer, number, Buffer, number]>(
+  'int renameat2(int, const void *, int, const void *, uint32_t)',
+);
 const init = declare<[number]>('int inotify_init1(int)');
 const addWatch = declare<[number, Buffer, number]>('int inotify_add_watch(int, const void *, uint32_t)');
 const removeWatch = declare<[number, number]>('int inotify_rm_watch(int, int)');
@@ -36,6 +41,15 @@ function systemError(call: string, errno: number): Error {
 function checked(call: string, result: number): number {
   if (result < 0) throw systemError(call, koffi.errno());
   return result;
+}
+
+function cString(path: string | Buffer): Buffer {
+  return Buffer.concat([Buffer.from(path), Buffer.of(0)]);
+}
+
+/** Renames in one step unless the new name is taken. False if it did not, for whatever reason. */
+export function tryRenameExclusive(from: string | Buffer, to: string | Buffer): boolean {
+  return IS_LINUX && renameAt(AT_FDCWD, cString(from), AT_FDCWD, cString(to), RENAME_NOREPLACE) === 0;
 }
 
 /** Drops a flushed file from the page cache, so that the next read comes from the device. */
@@ -72,7 +86,7 @@ export const inotify = {
   init: (): number => checked('inotify_init1', init(constants.O_NONBLOCK | O_CLOEXEC)),
 
   addWatch(descriptor: number, path: string | Buffer, mask: number): number {
-    return checked('inotify_add_watch', addWatch(descriptor, Buffer.concat([Buffer.from(path), Buffer.of(0)]), mask));
+    return checked('inotify_add_watch', addWatch(descriptor, cString(path), mask));
   },
 
   /** False if the kernel had ended the watch already. */

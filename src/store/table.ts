@@ -104,5 +104,7 @@ export function leadingNumber(key: string): number {
 
 /** LMDB's keys are shorter than a path may be, and control characters have a meaning in them. */
 export function textKey(path: string): string {
-  return path.length <= 300 && !/[\p{Cc}\p{Cs}]/u.test(path) ? path : `/${createHash('sha256').update(osPath(path)).digest('hex')}`;
+  return path.length <= 300 && !/[\p{Cc}\p{Cs}]/u.test(path)
+    ? path
+    : `/${createHash('sha256').update(osPath(path)).digest('hex')}`;
 }

@@ -64,7 +64,7 @@ test('arguments that are not understood are refused, and make no job', async () 
     { metadata: 'x'.repeat(1024) },
     { metadata: deep },
   ];
-  const globs = ['{a', '*a*a*a*a*a*', '{,}'.repeat(9)].map((glob) => ({ path: undefined, glob }));
+  const globs = ['{a', 'a'.repeat(300)].map((glob) => ({ path: undefined, glob }));
   for (const args of [...faults, ...more, ...globs, { requester: 'x'.repeat(129) }]) {
     expect(await site.request({ path: 'a', ...args }), JSON.stringify(args)).toMatchObject({ code: 'BAD_ARGS' });
   }

@@ -6,9 +6,10 @@ import { startDevice, type Device } from '../support/device.ts';
 import { run } from '../support/processes.ts';
 import { PRODUCT } from '../support/product.ts';
 import { startS3 } from '../support/s3/server.ts';
+import { listTree } from '../support/scratch.ts';
 
 const STABILITY = { readiness: { strategy: 'stability' } };
-const names = (device: Device, directory: string) => Object.keys(device.read(directory));
+const names = (device: Device, directory: string) => listTree(device.at(directory));
 const freed = (device: Device) => device.until('the ingress was empty', () => names(device, 'in').length === 0);
 
 async function bucket({ onTestFinished }: TestContext) {
@@ -91,7 +92,10 @@ describe.concurrent('two instances on one directory', () => {
     const comeBack = store.goDown();
     device.drop({ 'a/x.csv': 'x' });
     fs.utimesSync(device.at('in/a/x.csv'), 1e9, 1e9);
-    device.start({ a: device.instance({ ingress }), b: device.instance({ from: path, ingress, egress: store.egress }) });
+    device.start({
+      a: device.instance({ ingress }),
+      b: device.instance({ from: path, ingress, egress: store.egress }),
+    });
     await device.says('a/x.csv: sent, but not removed until another instance');
     expect(device.read('in')).toEqual({ 'a/x.csv': 'x' });
     comeBack();
@@ -130,20 +134,23 @@ it.concurrent('kept files go to a destination that is corrected or added', async
   expect([device.read('right'), device.read('added')]).toEqual([{ a: 'a' }, { a: 'a' }]);
 });
 
-it.concurrent.for(['delete', 'archive', 'keep'])('names that are not UTF-8 are sent (%s)', async (onSuccess, context) => {
-  const device = await startDevice(context);
-  await device.mountDisk('archive');
-  const completion = { onSuccess, archiveDir: device.path('archive'), pruneEmptyDirs: true };
-  device.start({ a: device.instance({ completion, ingress: { rescanSecs: 3600 } }) });
-  await device.says('is ready');
-  const script = String.raw`put() { printf $1 > in/.new; mv in/.new "in/$(printf "$2")"; }
+it.concurrent.for(['delete', 'archive', 'keep'])(
+  'names that are not UTF-8 are sent (%s)',
+  async (onSuccess, context) => {
+    const device = await startDevice(context);
+    await device.mountDisk('archive');
+    const completion = { onSuccess, archiveDir: device.path('archive'), pruneEmptyDirs: true };
+    device.start({ a: device.instance({ completion, ingress: { rescanSecs: 3600 } }) });
+    await device.says('is ready');
+    const script = String.raw`put() { printf $1 > in/.new; mv in/.new "in/$(printf "$2")"; }
     mkdir "in/$(printf '\377')"; put 1 'caf\351'; put 2 'caf\350'; put 3 '\377/é\351'`;
-  await device.producer(script).exited;
-  await device.until('all were sent', async () => (await device.status()).replicated.count === 3);
-  const expected = { 'caf%E9': '1', 'caf%E8': '2', '%FF/é%E9': '3' };
-  expect([device.read('out'), device.read('archive')]).toEqual([expected, onSuccess === 'archive' ? expected : {}]);
-  expect(fs.readdirSync(device.at('in'))).toHaveLength(onSuccess === 'keep' ? 3 : 0);
-});
+    await device.producer(script).exited;
+    await device.until('all were sent', async () => (await device.status()).replicated.count === 3);
+    const expected = { 'caf%E9': '1', 'caf%E8': '2', '%FF/é%E9': '3' };
+    expect([device.read('out'), device.read('archive')]).toEqual([expected, onSuccess === 'archive' ? expected : {}]);
+    expect(fs.readdirSync(device.at('in'))).toHaveLength(onSuccess === 'keep' ? 3 : 0);
+  },
+);
 
 it.concurrent('status and the log name each thing that waits, once', async (context) => {
   const device = await startDevice(context);

@@ -4,6 +4,7 @@ import koffi from 'koffi';
 import { describe, expect, it, type TestContext } from 'vitest';
 import { startDevice } from '../support/device.ts';
 import { SEPARATE_USERS } from '../support/users.ts';
+import { listTree } from '../support/scratch.ts';
 
 const DAY_AGO = () => Date.now() / 1000 - 86_400;
 
@@ -27,7 +28,7 @@ async function setUp(context: TestContext, { ingress = {}, completion = {} } = {
       device.until(`${example} was ${reason}`, async () =>
         (await notices()).some((notice) => notice.reason === reason && notice.example === example),
       ),
-    freed: () => device.until('the ingress was empty', () => Object.keys(device.read('in')).length === 0),
+    freed: () => device.until('the ingress was empty', () => listTree(device.at('in')).length === 0),
   };
 }
 
@@ -101,7 +102,7 @@ describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
     fs.utimesSync(device.at('in/old'), 1, DAY_AGO() - 60);
     fs.utimesSync(device.at('in/soon'), 1, DAY_AGO() + 3);
     await device.start();
-    await device.until('two had gone', () => Object.keys(device.read('in')).length === 1);
+    await device.until('two had gone', () => listTree(device.at('in')).length === 1);
     expect([device.read('in'), device.read('out')]).toEqual([
       { young: 'young' },
       { old: 'old', soon: 'soon', young: 'young' },
@@ -126,7 +127,6 @@ describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
   it.for(['SIGTERM', 'SIGKILL'] as const)('is remembered as closed through %s', async (signal, context) => {
     const device = await setUp(context, { ingress: { readiness: { quietSecs: signal === 'SIGTERM' ? 3 : 0.1 } } });
     const product = await device.start();
-    fs.mkdirSync(device.at('out/a'));
     fs.chmodSync(device.at('out'), 0o555);
     await device.producer('echo 1 > in/b').exited;
     if (signal === 'SIGKILL') await device.says('destination-unreachable');

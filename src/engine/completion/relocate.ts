@@ -5,6 +5,7 @@ import pLimit from 'p-limit';
 import { codeOf, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import type { CompletionSettings } from '../../config/settings.ts';
+import { osPath, percentEncode } from '../../fs/byte-names.ts';
 import { requireAnswering } from '../disk/answering.ts';
 import { fsync, rename, unlink } from '../disk/calls.ts';
 import { openCopy, withStoredCopy } from '../disk/copies.ts';
@@ -52,11 +53,11 @@ export async function move(
 ): Promise<void> {
   try {
     requireMounted();
-    await rename(from, to);
+    await rename(osPath(from), to);
   } catch (error) {
     if (codeOf(error) !== 'EXDEV') throw error;
     await copySlots(() => copyAcross(from, to, verify === 'checksum', requireMounted));
-    return unlink(from);
+    return unlink(osPath(from));
   }
   await flushDirectory(dirname(to));
 }
@@ -74,19 +75,20 @@ export async function discardCopy(aside: string, { archiveDir, failedDir }: Comp
 }
 
 function partIn(directory: string, source: string): string {
-  return join(directory, fitName('.', basename(source), '.part'));
+  return join(percentEncode(directory), fitName('.', percentEncode(basename(source)), '.part'));
 }
 
 async function copyAcross(from: string, to: string, byChecksum: boolean, requireMounted: () => void): Promise<void> {
   const temporary = partIn(dirname(to), from);
-  const original = lstatSync(from);
+  const original = lstatSync(osPath(from));
   try {
     await rm(temporary, { force: true });
     await withFile(from, (source) => writeCopy(source, temporary, original.atime));
     const matches = byChecksum
       ? await withFile(from, (source) => withStoredCopy(temporary, (copy) => sameBytes(source, copy)))
       : lstatSync(temporary).size === original.size;
-    if (!matches || !sameVersion(original, lstatSync(from))) throw new Error(`The copy for ${to} does not match`);
+    if (!matches || !sameVersion(original, lstatSync(osPath(from))))
+      throw new Error(`The copy for ${to} does not match`);
     requireMounted();
     await rename(temporary, to);
   } catch (error) {

@@ -2,6 +2,7 @@ import { closeSync, linkSync, lstatSync, mkdirSync, renameSync, unlinkSync, type
 import { dirname } from 'node:path';
 import { codeOf, isMissing } from '../../common/errors.ts';
 import { osPath } from '../../fs/byte-names.ts';
+import { tryRenameExclusive } from '../../fs/libc.ts';
 import { fsync, link, open, unlink, write } from './calls.ts';
 
 const flushes = new Map<string, { running: Promise<void>; next?: Promise<void> }>();
@@ -74,6 +75,8 @@ export async function renameIfFree(from: string, to: string): Promise<boolean> {
 }
 
 export function renameIfFreeSync(from: string, to: string): boolean {
+  // After a link and an unlink, inotify would no longer report a writer that has the file open.
+  if (tryRenameExclusive(osPath(from), osPath(to))) return true;
   try {
     linkSync(osPath(from), osPath(to));
   } catch (error) {

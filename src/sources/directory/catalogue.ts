@@ -11,11 +11,6 @@ import { anyGlob, type Matcher } from './globs.ts';
 import { Names, parentOf } from './names.ts';
 import { Survey } from './survey.ts';
 
-/** The time to match a name grows with its length to the power of their number. */
-const MAX_WILDCARDS = 5;
-/** Each alternative in braces can double it. */
-const MAX_COMMAS = 8;
-
 /** The files that a scan would see, under the same filters and through no link. */
 export class DirectoryCatalogue implements Catalogue {
   private readonly root: string;
@@ -91,10 +86,6 @@ function inside(path: string): string {
 }
 
 function compile(glob: string): Matcher {
-  const count = (pattern: RegExp): number => glob.match(pattern)?.length ?? 0;
-  if (count(/\*+/g) > MAX_WILDCARDS || count(/,/g) > MAX_COMMAS) {
-    throw new Refusal('BAD_ARGS', `A glob may hold ${MAX_WILDCARDS} * wildcards and ${MAX_COMMAS} commas at most`);
-  }
   try {
     return anyGlob([glob]);
   } catch (error) {

@@ -60,9 +60,10 @@ export class Writers {
   /** Resolves when new files in the root will be seen. Never rejects. */
   watch(): Promise<void> | undefined {
     if (this.tree || !IS_LINUX) return this.rootWatched;
-    const tree = (this.tree = new WatchedTree<Activity>(this.root, this.names, {
+    const tree: WatchedTree<Activity> = (this.tree = new WatchedTree<Activity>(this.root, this.names, {
       heard: (directory, event) => this.hear(directory, event),
-      overflowed: () => this.forget(() => true),
+      // Any file may have been opened again among the events that were lost.
+      overflowed: () => [...tree.directories].forEach(({ files }) => files.clear()),
     }));
     const watchRoot = async (): Promise<void> => ((await answers(this.root)) ? tree.watchRoot() : undefined);
     this.upkeep = setInterval(() => {
@@ -150,7 +151,7 @@ export class Writers {
   private rememberPath(path: string, { heardAt }: Activity): void {
     try {
       const stats = statOf(`${this.root}/${path}`);
-      // A later write may be among events that were lost, or that are not read yet.
+      // A later write may be among the events that are not read yet.
       if (stats && stats.mtimeMs <= Date.now() - (performance.now() - heardAt) + 1) this.remember(stats);
     } catch (error) {
       log.debug(`Cannot record that ${path} was closed: ${messageOf(error)}`);
