@@ -11,6 +11,7 @@ import { checkConfiguration, describeFaults } from './validation.ts';
 
 /** A merge update arrives as one event for each key, with nothing to mark the last. */
 const QUIET_MS = 300;
+const KEEP_RETRY_MS = 5000;
 
 /** Puts `next` into effect. `accepted` is false if only the errors to show have changed. */
 type Apply = (next: InForce, accepted: boolean) => Promise<void>;
@@ -22,6 +23,7 @@ export class LiveConfiguration {
   /** The part of an update that a stop must wait for: a read can hang on a dead nucleus. */
   private applying: Promise<unknown> | undefined;
   private timer: NodeJS.Timeout | undefined;
+  private keepTimer: NodeJS.Timeout | undefined;
   private unwatch: (() => void) | undefined;
   private stopped = false;
 
@@ -108,7 +110,7 @@ export class LiveConfiguration {
 
   /** Reports what is new since `before`, and keeps the document for the next start. */
   private async record(before: InForce | undefined): Promise<void> {
-    const { document, settings, refused, error } = this.inForce;
+    const { settings, refused, error } = this.inForce;
     for (const notice of settings.notices) if (!before?.settings.notices.includes(notice)) log.warn(notice);
     if (error !== undefined && error !== before?.error) {
       log.error(`The configuration was refused, and the last good one stays in force: ${error}`);
@@ -122,10 +124,25 @@ export class LiveConfiguration {
       else if (before) log.error(`Instance ${fault.id} is disabled: ${fault.reason}`);
       this.emit({ type: 'config-rejected', instance: fault.id, context: { lastGood }, message: fault.reason });
     }
+    await this.keep();
+  }
+
+  /** Tries again until it succeeds, since the disk may be full for now. */
+  private async keep(): Promise<void> {
+    clearTimeout(this.keepTimer);
     const { configSource: source = '', thingName, vaultThing } = this.platform;
-    await this.lastGood
-      ?.write({ source, thingName: vaultThing ? undefined : thingName, document })
-      .catch((cause: unknown) => log.warn(`Cannot keep the configuration for the next start: ${messageOf(cause)}`));
+    try {
+      await this.lastGood?.write({
+        source,
+        thingName: vaultThing ? undefined : thingName,
+        document: this.inForce.document,
+      });
+      this.keepTimer = undefined;
+    } catch (cause) {
+      if (!this.keepTimer) log.warn(`Cannot keep the configuration for the next start: ${messageOf(cause)}`);
+      const again = (): void => void this.serially(() => (this.stopped ? undefined : this.keep()));
+      this.keepTimer = setTimeout(again, KEEP_RETRY_MS).unref();
+    }
   }
 }
 

@@ -3,8 +3,9 @@ import { once } from 'node:events';
 import { chmodSync, mkdirSync, rmSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
-import { messageOf } from '../common/errors.ts';
+import { codeOf, isFull, isMissing, messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
+import { MemoryDirectory } from '../store/memory-directory.ts';
 import { withSocketPath } from '../store/socket-path.ts';
 import { dispatch, type Call, type Outcome, type Verbs } from './dispatch.ts';
 
@@ -20,7 +21,16 @@ const SILENCE_MS = 60_000;
 
 /** The caller holds the state directory's lock, so a socket that is there already is a dead process's. */
 export async function serveSocket(stateDirectory: string, verbs: () => Verbs | Promise<Verbs>): Promise<() => void> {
-  const directory = join(stateDirectory, DIRECTORY);
+  try {
+    return await listenIn(join(stateDirectory, DIRECTORY), verbs);
+  } catch (error) {
+    const memory = new MemoryDirectory(stateDirectory);
+    if (!isFull(error) || !memory.make()) throw error;
+    return listenIn(memory.path, verbs);
+  }
+}
+
+async function listenIn(directory: string, verbs: () => Verbs | Promise<Verbs>): Promise<() => void> {
   const remove = (): void => rmSync(join(directory, NAME), { force: true });
   mkdirSync(directory, { recursive: true, mode: 0o700 });
   chmodSync(directory, 0o700);
@@ -45,8 +55,19 @@ export async function serveSocket(stateDirectory: string, verbs: () => Verbs | P
 }
 
 /** Rejects with the system's error if nothing listens there, or if we may not connect. */
-export function askSocket(stateDirectory: string, verb: string, args: Call['args']): Promise<Outcome> {
-  return withSocketPath(join(stateDirectory, DIRECTORY), NAME, async (path) => {
+export async function askSocket(stateDirectory: string, verb: string, args: Call['args']): Promise<Outcome> {
+  try {
+    return await askIn(join(stateDirectory, DIRECTORY), verb, args);
+  } catch (error) {
+    // A component that started on a full disk listens in memory.
+    const memory = new MemoryDirectory(stateDirectory);
+    if (!(isMissing(error) || codeOf(error) === 'ECONNREFUSED') || !memory.mayBeAsked()) throw error;
+    return askIn(memory.path, verb, args);
+  }
+}
+
+function askIn(directory: string, verb: string, args: Call['args']): Promise<Outcome> {
+  return withSocketPath(directory, NAME, async (path) => {
     const socket = connect(path);
     socket.setTimeout(SILENCE_MS, () => socket.destroy(new Error(`No reply to ${verb} within a minute`)));
     socket.end(JSON.stringify({ verb, args }));

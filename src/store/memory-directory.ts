@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import { existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rmdirSync } from 'node:fs';
-import { basename, dirname, join, resolve } from 'node:path';
+import { existsSync, lstatSync, mkdirSync, readdirSync, realpathSync, rmdirSync, statSync } from 'node:fs';
+import { dirname, join, relative, resolve } from 'node:path';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 
@@ -8,15 +8,19 @@ import { log } from '../common/log.ts';
 export class MemoryDirectory {
   readonly path: string;
 
-  constructor(stateDirectory: string) {
+  constructor(private readonly stateDirectory: string) {
     const id = createHash('sha256').update(realPathOf(resolve(stateDirectory)));
     this.path = `/dev/shm/file-replicator-${id.digest('hex').slice(0, 16)}`;
   }
 
   /** Anyone can make an entry in /dev/shm, so only a private directory of our own counts. */
   exists(): boolean {
-    const stats = existsSync(this.path) ? lstatSync(this.path) : undefined;
-    return stats?.isDirectory() === true && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0;
+    return this.belongsTo(process.geteuid?.());
+  }
+
+  /** Whether it is ours, or that of the state directory's owner, whose component root may be asking. */
+  mayBeAsked(): boolean {
+    return this.exists() || this.belongsTo(statSync(nearestExisting(this.stateDirectory)).uid);
   }
 
   /** Tells whether it can be used. */
@@ -32,8 +36,18 @@ export class MemoryDirectory {
   removeIfEmpty(): void {
     if (this.exists() && readdirSync(this.path).length === 0) rmdirSync(this.path);
   }
+
+  private belongsTo(uid: number | undefined): boolean {
+    const stats = existsSync(this.path) ? lstatSync(this.path) : undefined;
+    return stats?.isDirectory() === true && stats.uid === uid && (stats.mode & 0o077) === 0;
+  }
 }
 
 function realPathOf(path: string): string {
-  return existsSync(path) ? realpathSync(path) : join(realPathOf(dirname(path)), basename(path));
+  const existing = nearestExisting(path);
+  return join(realpathSync(existing), relative(existing, path));
+}
+
+function nearestExisting(path: string): string {
+  return existsSync(path) ? path : nearestExisting(dirname(path));
 }

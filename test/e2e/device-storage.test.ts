@@ -104,11 +104,12 @@ await describeWith('a mount that has never been seen', 'a mount namespace', canM
 
   it.concurrent('is named by check', async (test) => {
     const device = await withShareInFstab(await startDevice(test));
-    const instances = { a: device.instance({ to: 'nas/camera' }) };
+    const instances = { a: device.instance({ to: 'nas/camera' }), b: device.instance({ from: 'nas/scanner' }) };
     const [, ...options] = runArguments(device.path(''), { component: { instances } });
     const check = device.background('exec "$@"', [PRODUCT, 'check', ...options]);
     expect((await check.exited).code).toBe(1);
-    expect(check.output()).toContain('is not mounted (it is in /etc/fstab)');
+    for (const path of ['nas/camera', 'nas/scanner'])
+      expect(check.output()).toContain(`${device.path(path)}, is not mounted (it is in /etc/fstab)`);
   });
 
   it.concurrent('is not expected by a comment, a neighbouring name or a unit with a condition', async (test) => {
@@ -242,15 +243,18 @@ await describeWith('a disk that is full at the first start', 'a mount namespace'
     expect(Object.fromEntries(copies)).toEqual(BACKLOG);
   });
 
-  it.concurrent('refuses a second process, and takes room that another hand makes', async (test) => {
+  it.concurrent('answers status, refuses a second process, and takes room that another hand makes', async (test) => {
     const device = await startDevice(test);
     const start = await fullDevice(device, 'inodes');
     const first = start({ enabled: false });
     await says(first, 'is ready');
+    const status = device.background('exec "$@"', [PRODUCT, 'status', '--state', device.path('disk/state')]);
+    expect((await status.exited).code, status.output()).toBe(0);
     const second = start({ enabled: false });
     await second.exited;
     expect(second.output()).toContain('Another file-replicator is using');
     await device.sh('rm disk/.filler* disk/in/*');
     await says(first, 'The queue is now on the disk');
+    await waitFor(first, 'it kept its configuration', () => existsSync(device.at('disk/state/last-good.json')));
   });
 });

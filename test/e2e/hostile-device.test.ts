@@ -75,10 +75,10 @@ await describeWith('a hostile device', 'a mount namespace', tryOnDevice('mount -
   );
 
   it.concurrent.for(['size=4m', 'nr_inodes=30'])(
-    'waits for a state disk that is full at first (%s)',
+    'waits for a state disk that is full at first, with no room in memory either (%s)',
     async (limit, test) => {
       const device = await startDevice(test);
-      await device.sh(`mkdir state; mount -t tmpfs -o ${limit} x state`);
+      await device.sh(`mkdir state; mount -t tmpfs -o ${limit} x state; mount -t tmpfs -o ro x /dev/shm`);
       if (limit.startsWith('size')) await device.fill('state');
       else await device.sh('n=0; while touch state/.filler$n; do n=$((n+1)); done');
       device.drop(FILES);

@@ -1,11 +1,14 @@
 import * as fs from 'node:fs';
 import { expect, test, vi } from 'vitest';
 import { putBack } from '../../src/engine/completion/aside.ts';
+import * as libc from '../../src/fs/libc.ts';
 import { rig } from '../support/rig.ts';
 import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
 import { sourceOn } from '../sources/directory/harness.ts';
 
 vi.mock('node:fs', async (original) => {
+  vi.mock('../../src/fs/libc.ts', { spy: true });
+
   const real = await original<typeof fs>();
   return { ...real, linkSync: vi.fn(real.linkSync), renameSync: vi.fn(real.renameSync) };
 });
@@ -15,6 +18,8 @@ const real = await vi.importActual<typeof fs>('node:fs');
 test('a file that gets its name back does not replace one that a producer makes at that moment', () => {
   const root = scratch();
   writeTree(root, { aside: 'earlier' });
+  // As on a file system that has no exclusive rename.
+  vi.mocked(libc.tryRenameExclusive).mockReturnValueOnce(false);
   for (const call of ['linkSync', 'renameSync'] as const) {
     vi.mocked(fs[call]).mockImplementationOnce((from, to) => {
       writeTree(root, { 'a.csv': 'later' });

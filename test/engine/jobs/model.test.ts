@@ -29,7 +29,7 @@ const open = (model: Model, who?: string) => count(model, ['PENDING', 'ACTIVE'],
 
 /** Two instances on the real store. Each transfer hangs until a command decides how it ends. */
 async function createWorld(wire: ReturnType<typeof tapWire>) {
-  const site = jobRig({}, LIMITS);
+  const site = jobRig({}, { ...LIMITS, idleTimeout: `${LIMITS.idleTimeout}ms` });
   site.config.component.instances.b = { ...site.instance, egress: [{ type: 'local', path: `${site.outbox}-b` }] };
   const hanging = new Set<(fault?: Fault) => void>();
   wire.tap = (_, { signal }) => {
