@@ -7,11 +7,11 @@ import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
 import { sourceOn } from '../sources/directory/harness.ts';
 
 vi.mock('node:fs', async (original) => {
-  vi.mock('../../src/fs/libc.ts', { spy: true });
-
   const real = await original<typeof fs>();
   return { ...real, linkSync: vi.fn(real.linkSync), renameSync: vi.fn(real.renameSync) };
 });
+
+vi.mock('../../src/fs/libc.ts', { spy: true });
 
 const real = await vi.importActual<typeof fs>('node:fs');
 
