@@ -53,8 +53,9 @@ export class QueueIntake implements LiveIntake {
     const earlier = queue.records.get(path);
     if (this.finisher.defers(path, earlier) || queue.covers(earlier, version)) return;
     if (earlier) this.context.interrupt(path);
-    if (earlier && !looksAlike(earlier.version, version)) this.replaced(earlier, version);
-    const claimed = this.claims(path) && !(earlier && continues(earlier, version)) && this.claim({ path, version });
+    const continued = earlier && continues(earlier.version, version);
+    if (earlier && !continued) this.replaced(earlier);
+    const claimed = !continued && this.claims(path) && this.claim({ path, version });
     if (claimed && earlier) {
       if (earlier.state === 'confirmed') queue.finished(earlier);
       else queue.forget(earlier);
@@ -155,11 +156,10 @@ export class QueueIntake implements LiveIntake {
     return completion.onSuccess !== 'keep' && !ingress.records && egress.every((to) => to.onExisting !== 'overwrite');
   }
 
-  private replaced(earlier: FileRecord, version: Version): void {
+  private replaced(earlier: FileRecord): void {
     const unsent = this.context.queue.records.destinations.some((key) => !earlier.legs[key]?.done);
-    const grew = earlier.version.ino === version.ino && earlier.version.size < version.size;
-    if (unsent && !grew) this.superseded(earlier.path, earlier.version);
-    else if (this.mayClaim && !continues(earlier, version)) this.reusedNames.add(earlier.path);
+    if (unsent) this.superseded(earlier.path, earlier.version);
+    else if (this.mayClaim) this.reusedNames.add(earlier.path);
   }
 
   /** If the file cannot be moved, it is queued where it is. */
@@ -206,8 +206,7 @@ export class QueueIntake implements LiveIntake {
   }
 }
 
-/** Whether what was sent of an earlier version may still serve this one, which only grew or was touched. */
-function continues({ version: before, legs }: FileRecord, now: Version): boolean {
-  const begun = Object.values(legs).some((leg) => leg?.delivery ?? leg?.checkpoint);
-  return begun && (looksAlike(before, now) || (before.ino === now.ino && before.size < now.size));
+/** The file only grew or was touched, so the earlier version is not lost. */
+function continues(before: Version, now: Version): boolean {
+  return looksAlike(before, now) || (before.ino === now.ino && before.size < now.size);
 }

@@ -59,7 +59,9 @@ async function deliverBeside(attempt: Attempt, destination: Destination, name: s
 
 function sendAs(attempt: Attempt, destination: Destination, name: string, overwrite: boolean): Promise<Outcome> {
   attempt.aim(name, overwrite);
-  return withLocation(destination.locate(name), attempt, () =>
+  // Buckets of one name at two servers share their locations.
+  const server = /^\w+:\/\/[^/]*/.exec(destination.address)?.[0] ?? '';
+  return withLocation(`${server} ${destination.locate(name)}`, attempt, () =>
     destination.send(attempt).then((result) => (result === 'taken' ? compareTaken(attempt, destination) : result)),
   );
 }
