@@ -87,7 +87,7 @@ export class Episode {
         this.copies.notice(path, written);
       }),
       watchTree(world.ingress, (path) => {
-        const [, folder, name] = /^(.*)\.(file\d+\.dat)\./.exec(path) ?? [];
+        const [, folder, name] = /^(.*?)\.+(file\d+\.dat)\./.exec(path) ?? [];
         if (!name) return;
         if (dice.oneIn(2)) producers.resume(folder + name);
         if (this.producing && dice.oneIn(30)) producers.meddle(folder + name);

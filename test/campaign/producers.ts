@@ -21,7 +21,7 @@ const mode = 0o644;
 export class Producers {
   private readonly paths: string[] = [];
   /** For each path that a producer has open, how it will finish. */
-  private readonly paused = new Map<string, { life: Life; finish: () => void }>();
+  private readonly paused = new Map<string, { life: Life; descriptor: number; finish: () => void }>();
   /** The strategy lets a file be written under its own name. */
   private readonly inPlace: boolean;
   /** The strategy has the producer say when it has finished. */
@@ -80,7 +80,7 @@ export class Producers {
   /** Says whether the product sees what is written from now on. */
   setWatched(watched: boolean) {
     this.watched = watched;
-    if (!watched) for (const { life } of this.paused.values()) this.excuse(life);
+    if (!watched) for (const { life, descriptor } of this.paused.values()) this.excuse(life, descriptor);
   }
 
   resumeAll() {
@@ -94,8 +94,11 @@ export class Producers {
   }
 
   /** A file that another user opened out of the product's sight may be sent unfinished, though never removed so. */
-  private excuse(life: Life) {
-    if (SEPARATE_USERS && !this.givesWord) life.mayBeSentEarly = true;
+  private excuse(life: Life, descriptor: number) {
+    if (!SEPARATE_USERS || this.givesWord) return;
+    life.mayBeSentEarly = true;
+    // The product remembers a close. Only a write can tell it that the file was opened again while it did not watch.
+    if (life.finished.length > 0) this.fs.writeFileSync(descriptor, life.grow(1));
   }
 
   private create(path: string, size: number, pause: boolean) {
@@ -157,7 +160,7 @@ export class Producers {
   private finish(life: Life, descriptor: number, bytes: number, pause: boolean, publish?: () => void) {
     const { path } = life;
     // A tree that has just been moved in is not watched yet.
-    if (!this.watched || path.startsWith('tree')) this.excuse(life);
+    if (!this.watched || path.startsWith('tree')) this.excuse(life, descriptor);
     const finish = () => {
       this.fs.writeFileSync(descriptor, life.grow(bytes));
       this.fs.closeSync(descriptor);
@@ -165,7 +168,7 @@ export class Producers {
       publish?.();
       this.mark(this.at(path));
     };
-    this.paused.set(path, { life, finish });
+    this.paused.set(path, { life, descriptor, finish });
     if (!pause) this.resume(path);
   }
 

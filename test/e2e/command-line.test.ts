@@ -8,6 +8,8 @@ import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
 
 const FILES = { 'a.csv': 'a', 'd/b.csv': 'b' };
 const NOW = ['--quiet-secs', '0'];
+/** A file that another user closed before the command watched its directory would otherwise stay for a day. */
+const NO_GRACE = ['--writer-grace', '0s'];
 
 function setUp(files: Record<string, string> = FILES) {
   const root = scratch();
@@ -34,7 +36,7 @@ describe('move and copy', () => {
   it('move waits for fresh files to settle, empties the source, and says what it skipped', async () => {
     const { source, target, run } = setUp({ ...FILES, 'c.tmp': 'c' });
     symlinkSync('a.csv', join(source, 'link'));
-    const { code, output } = await run('move', source, target, '--quiet-secs', '1');
+    const { code, output } = await run('move', source, target, '--quiet-secs', '1', ...NO_GRACE);
     expect(output).toMatch(
       /^Sent 2 files \(2 B\).*\nSkipped 1 hidden or temporary name, such as c.tmp\nSkipped 1 link/,
     );
@@ -53,7 +55,7 @@ describe('move and copy', () => {
 
   it('takes one file, whatever its name', async () => {
     const { source, target, run } = setUp({ '.[a]*': 'one', '.a': 'other' });
-    expect((await run('move', join(source, '.[a]*'), target, ...NOW)).code).toBe(0);
+    expect((await run('move', join(source, '.[a]*'), target, ...NOW, ...NO_GRACE)).code).toBe(0);
     expect([readTree(target), listTree(source)]).toEqual([{ '.[a]*': 'one' }, ['.a']]);
   });
 
@@ -61,14 +63,14 @@ describe('move and copy', () => {
     const { source, run } = setUp();
     const s3 = await startS3();
     onTestFinished(s3.stop);
-    const options = ['--endpoint-url', s3.url, '-o', 'storageClass=STANDARD_IA', ...NOW];
+    const options = ['--endpoint-url', s3.url, '-o', 'storageClass=STANDARD_IA', ...NOW, ...NO_GRACE];
     expect((await run('move', source, 's3://bucket/site 1', ...options)).code).toBe(0);
     expect([...s3.objects.keys()].sort()).toEqual(['site 1/a.csv', 'site 1/d/b.csv']);
   });
 
   it('--watch goes on until it is stopped', async () => {
     const { source, target, start } = setUp({});
-    const product = start('move', source, target, '--watch', ...NOW);
+    const product = start('move', source, target, '--watch', ...NOW, ...NO_GRACE);
     await waitFor(product, 'it was ready', () => product.output().includes('is ready'));
     writeTree(source, FILES);
     await expect.poll(() => [readTree(target), listTree(source)]).toEqual([FILES, []]);

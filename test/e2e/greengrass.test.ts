@@ -34,7 +34,8 @@ async function deploy(mode: Mode, merge: (spool: object) => object) {
   const spool = {
     ingress: { path: ingress, recursive: true, readiness: { quietSecs: 0 } },
     egress: { cloud: { type: 's3', bucket: s3.bucket, prefix: '{ThingName}', endpointUrl: s3.url } },
-    completion: { onSuccess: 'delete' },
+    // The files are written before the component starts, so it cannot see their writer close them.
+    completion: { onSuccess: 'delete', writerGrace: '0s' },
   };
   const recipe = join(out, 'recipes/recipe.yaml');
   const nucleus = await startNucleus({ mode, recipe, credentials, configuration: merge(spool) });

@@ -25,7 +25,7 @@ test('the packed package installs outside the checkout and moves files', { timeo
   const files = { 'a.txt': 'one', 'deep/b.txt': 'two' };
   writeTree(join(home, 'from'), files);
   const env = { ...process.env, XDG_STATE_HOME: home };
-  const command = [join(home, 'bin/file-replicator'), 'move', '--quiet-secs=0', 'from', 'to'];
+  const command = [join(home, 'bin/file-replicator'), 'move', '--quiet-secs=0', '--writer-grace=0s', 'from', 'to'];
   await run(AS_COMPONENT, command, { cwd: home, env });
 
   expect(readTree(join(home, 'to'))).toEqual(files);

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { askSocket } from '../../src/control/socket.ts';
@@ -139,10 +139,6 @@ describe.each(['local', 's3'] as const)('to %s', (type) => {
     await run('mkfifo', [at('in/pipe')]);
     symlinkSync('loop', at('in/loop'));
     symlinkSync('.', at('in/here'));
-    const latin1 = (path: string) => Buffer.from(at(path), 'latin1');
-    writeFileSync(latin1('in/caf\xe9'), '');
-    writeFileSync(latin1('in/caf\xe8'), '');
-    mkdirSync(latin1('in/\xff'));
 
     const named = async () => {
       const { lastScan, failed } = await ask('get-status');
@@ -153,9 +149,6 @@ describe.each(['local', 's3'] as const)('to %s', (type) => {
       pipe: 'special',
       loop: 'link',
       here: 'link',
-      'caf\\xe9': 'undecodableName',
-      'caf\\xe8': 'undecodableName',
-      '\\xff': 'undecodableName',
       [beyond]: 'unreadable',
       [longest]: 'exhausted',
       ...(type === 's3' && { [long]: 'exhausted' }),

@@ -42,7 +42,7 @@ await describeWithDebian('the built product against Ceph radosgw', RADOSGW_PACKA
     const instance = {
       ingress: { path: source, recursive: true, readiness: { strategy: 'stability', quietSecs: 0 } },
       egress: [{ type: 's3', bucket, endpointUrl }],
-      completion: { onSuccess: 'delete' },
+      completion: { onSuccess: 'delete', writerGrace: '0s' },
     };
     const args = runArguments(directory, { component: { instances: { plant: instance } } });
 
