@@ -28,6 +28,20 @@ export function watchTree(root: string, notice: (path: string, written: boolean)
   return () => watchers.forEach((watcher) => watcher.close());
 }
 
+const IN_OPEN = 0x20;
+
+/** Whether a process has asked inotify to tell it of each file that is opened in these directories. */
+export function watchesOpens(pid: number, directories: string[]) {
+  const read = (name: string) => unless('ENOENT', () => readFileSync(`/proc/${pid}/fdinfo/${name}`, 'utf8'));
+  const descriptors = unless('ENOENT', () => readdirSync(`/proc/${pid}/fdinfo`)) ?? [];
+  const watches = descriptors
+    .map(read)
+    .join('\n')
+    .matchAll(/^inotify .*? ino:(\w+) .*? mask:(\w+)/gm);
+  const inodes = [...watches].filter(([, , mask]) => parseInt(mask, 16) & IN_OPEN).map(([, ino]) => parseInt(ino, 16));
+  return directories.every((directory) => inodes.includes(lstatSync(directory).ino));
+}
+
 /** A place on disk. A file is judged when it appears, and any write to a final name is a violation. */
 export class Directory extends Place {
   constructor(

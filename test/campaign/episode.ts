@@ -6,10 +6,10 @@ import { expect, onTestFinished } from 'vitest';
 import { type Started, waitFor } from '../support/processes.ts';
 import { listTree } from '../support/scratch.ts';
 import { Dice } from './dice.ts';
-import { Directory, isHidden, watchTree } from './directories.ts';
+import { Directory, isHidden, watchesOpens, watchTree } from './directories.ts';
 import { FAULTS } from './faults.ts';
 import { Oracle, Place } from './oracle.ts';
-import { MARKER, Producers } from './producers.ts';
+import { FOLDERS, MARKER, Producers } from './producers.ts';
 import { startWorld, type Variant, type World } from './world.ts';
 
 const STEPS_PER_KILL = 4;
@@ -108,6 +108,8 @@ export class Episode {
     this.producers.write(100);
     this.product = this.world.launch();
     await waitFor(this.product, 'its first request', () => requests.length > 0);
+    const folders = FOLDERS.map((folder) => join(this.world.ingress, folder));
+    await waitFor(this.product, 'it watched the ingress', () => watchesOpens(this.product.pid, folders));
     this.producers.setWatched(true);
   }
 

@@ -9,7 +9,7 @@ import type { ProducerFs } from './producer-process.ts';
 
 export const STRATEGIES = ['stability', 'rename', 'marker', 'glob'] as const;
 export const MARKER = '.done';
-const FOLDERS = ['', '', 'line 1', 'line 2/größe'];
+export const FOLDERS = ['', '', 'line 1', 'line 2/größe'];
 const { O_APPEND, O_RDWR } = constants;
 /** Only the producer may write to its files. */
 const mode = 0o644;
