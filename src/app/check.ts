@@ -18,10 +18,10 @@ import { Names } from '../sources/directory/names.ts';
 import { readyAtOnce } from '../sources/directory/readiness.ts';
 import { outputsOf } from './directories.ts';
 import { openEgresses, type EgressNeeds } from './egress.ts';
-import { excludedDirectories } from './overlaps.ts';
-import { planInstance } from './plan.ts';
+import { excludedDirectories } from './config/overlaps.ts';
+import { planInstance } from './config/plan.ts';
 import { secretReader } from './secrets.ts';
-import { checkConfiguration } from './validation.ts';
+import { checkConfiguration } from './config/validate.ts';
 
 export interface Finding {
   readonly ok: boolean;

@@ -9,20 +9,20 @@ import type { Platform } from '../platform/platform.ts';
 import { Store } from '../store/store.ts';
 import { Table } from '../store/table.ts';
 import { Outlets } from '../telemetry/outlets.ts';
-import { Alarms } from './alarms.ts';
-import { controlSocket } from './control-socket.ts';
+import { ActiveAlarms } from './active-alarms.ts';
+import { controlSocket } from './features/control-socket.ts';
 import { eventLog } from './event-log.ts';
-import { health } from './health.ts';
-import { jobs } from './jobs.ts';
+import { health } from './features/health.ts';
+import { jobs } from './features/jobs.ts';
 import { Listeners } from './listeners.ts';
-import { LiveConfiguration } from './live-configuration.ts';
+import { LiveConfiguration } from './config/live.ts';
 import { applyLogging } from './logging.ts';
-import { messaging } from './messaging.ts';
-import { cloudMetrics, metrics } from './metrics.ts';
-import { planBudget } from './plan.ts';
+import { messaging } from './features/messaging.ts';
+import { cloudMetrics, metrics } from './features/metrics.ts';
+import { planBudget } from './config/plan.ts';
 import type { Feature, OpenFeature, Runtime } from './runtime.ts';
 import { secretReader } from './secrets.ts';
-import { stateSpace } from './state-space.ts';
+import { stateSpace } from './features/state-space.ts';
 import { Supervisor } from './supervisor.ts';
 
 /** Opened first to last and closed last to first. The name is for the log. */
@@ -68,16 +68,16 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
     events.add(eventLog());
     if (options.onEvent) events.add(options.onEvent);
     const emit: Emit = events.tell;
-    const alarms = new Alarms(emit);
+    const alarms = new ActiveAlarms(emit);
     events.add(alarms.hear);
     const reloads = new Listeners<void>();
 
     const live = await LiveConfiguration.open(platform, stateDirectory, once, emit);
-    applyLogging(live.inForce.settings.logging, stateDirectory);
+    applyLogging(live.effective.settings.logging, stateDirectory);
     const store = await Store.open(stateDirectory, { reader: options.storeReader, waitForRoom: !once });
     closers.push(() => store.close());
 
-    const secrets = secretReader(platform, () => live.inForce.settings, stateDirectory);
+    const secrets = secretReader(platform, () => live.effective.settings, stateDirectory);
     const outlets = new Outlets();
     const slots = new Slots(0);
     const budget = new Budget(new Table(store, 'control'), emit);
@@ -90,7 +90,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
       budget,
       counters: new Map(),
       get diskLowPercent() {
-        return live.inForce.settings.diskLowPercent;
+        return live.effective.settings.diskLowPercent;
       },
       watch: !once,
       emit,
@@ -103,10 +103,10 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
 
     const component: Component = {
       get settings() {
-        return live.inForce.settings;
+        return live.effective.settings;
       },
       get document() {
-        return live.inForce.document;
+        return live.effective.document;
       },
       get phase() {
         return phase;
@@ -133,13 +133,13 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
       await live.stop();
       await supervisor.stop();
     });
-    await live.start(async (inForce, accepted) => {
-      const { logging, limits, timezone } = inForce.settings;
+    await live.start(async (effective, accepted) => {
+      const { logging, limits, timezone } = effective.settings;
       applyLogging(logging, stateDirectory);
       slots.limit = limits.maxConcurrentFiles;
       budget.apply(await planBudget(limits, timezone));
-      if (phase === 'starting') return supervisor.start(inForce, live.earlier?.instances ?? []);
-      await supervisor.apply(inForce);
+      if (phase === 'starting') return supervisor.start(effective, live.earlier?.instances ?? []);
+      await supervisor.apply(effective);
       if (accepted) reloads.tell();
     });
     phase = 'running';

@@ -7,7 +7,7 @@ import type { Egress } from '../engine/context.ts';
 import type { Destination } from '../engine/destination.ts';
 import { exists } from '../engine/disk/durable.ts';
 import { isSending } from '../engine/queue/record.ts';
-import { filesOf } from '../engine/queue/records.ts';
+import { filesOf } from '../engine/queue/file-table.ts';
 import { isMidBatch } from '../sources/records/layout.ts';
 import { watermarkOf } from '../sources/records/tables/watermark.ts';
 import type { Store } from '../store/store.ts';

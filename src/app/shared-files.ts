@@ -7,12 +7,12 @@ import type { Sharing } from '../engine/context.ts';
 import { isSilent } from '../engine/disk/answering.ts';
 import { realPathOf } from '../engine/disk/volumes.ts';
 import { isLeaving, type FileRecord } from '../engine/queue/record.ts';
-import { filesOf } from '../engine/queue/records.ts';
+import { filesOf } from '../engine/queue/file-table.ts';
 import { sameVersion } from '../engine/version.ts';
 import { Names, parentOf } from '../sources/directory/names.ts';
 import type { Store } from '../store/store.ts';
 import { textKey } from '../store/table.ts';
-import { excludedDirectories } from './overlaps.ts';
+import { excludedDirectories } from './config/overlaps.ts';
 
 interface Member {
   readonly settings: InstanceSettings;

@@ -3,17 +3,17 @@ import { log } from '../common/log.ts';
 import type { InstanceSettings, Settings } from '../config/settings.ts';
 import { Instance, type Engine } from '../engine/instance.ts';
 import type { Disabled, Roster } from '../engine/status.ts';
-import { forgetAbsent } from './absences.ts';
-import type { InForce } from './in-force.ts';
-import { Keeper, type Surroundings } from './keeper.ts';
-import { discardPartials } from './partials.ts';
+import { pruneRemovedInstances } from './removed-instances.ts';
+import type { EffectiveConfig } from './config/effective.ts';
+import { InstanceRunner, type Dependencies } from './instance-runner.ts';
+import { discardPartials } from './removed-destinations.ts';
 import { SharedFiles } from './shared-files.ts';
 
 const FORGET_EVERY_MS = 6 * 3600_000;
 
 /** Keeps the set of instances in line with the configuration, and touches only those that change. */
 export class Supervisor implements Roster {
-  private keepers: Keeper[] = [];
+  private runners: InstanceRunner[] = [];
   private invalid: Settings['invalid'] = [];
   private readonly life = new AbortController();
   private forgetting = Promise.resolve();
@@ -21,31 +21,31 @@ export class Supervisor implements Roster {
 
   private readonly sharedFiles: SharedFiles;
 
-  constructor(private readonly surroundings: Surroundings) {
+  constructor(private readonly dependencies: Dependencies) {
     const isActivated = (id: string): boolean => this.running.some((instance) => instance.id === id && instance.active);
-    this.sharedFiles = new SharedFiles(surroundings.store, surroundings.stateDirectory, isActivated);
+    this.sharedFiles = new SharedFiles(dependencies.store, dependencies.stateDirectory, isActivated);
   }
 
   get running(): Instance[] {
-    return this.keepers.flatMap(({ state }) => (state instanceof Instance ? [state] : []));
+    return this.runners.flatMap(({ state }) => (state instanceof Instance ? [state] : []));
   }
 
   get counters(): Engine['counters'] {
-    return this.surroundings.counters;
+    return this.dependencies.counters;
   }
 
   get disabled(): Disabled[] {
-    const failed = this.keepers.flatMap(({ state, configError }) =>
+    const failed = this.runners.flatMap(({ state, configError }) =>
       state && !(state instanceof Instance) ? [{ ...state, ...(configError && { configError }) }] : [],
     );
     return [...failed, ...this.invalid];
   }
 
   /** `earlier` is what the last run had. Throws only for a directory that is not usable under the `fatal` policy. */
-  async start(inForce: InForce, earlier: readonly InstanceSettings[]): Promise<void> {
-    await Promise.all(earlier.map((before) => this.discardPartials(before, inForce.settings)));
-    await this.apply(inForce, true);
-    for (const { state, settings } of this.keepers) {
+  async start(effective: EffectiveConfig, earlier: readonly InstanceSettings[]): Promise<void> {
+    await Promise.all(earlier.map((before) => this.discardPartials(before, effective.settings)));
+    await this.apply(effective, true);
+    for (const { state, settings } of this.runners) {
       if (state && 'role' in state && settings.onPermissionError === 'fatal') {
         throw new Error(`Instance ${settings.id} cannot start, and onPermissionError is "fatal": ${state.reason}`);
       }
@@ -53,33 +53,33 @@ export class Supervisor implements Roster {
   }
 
   /** One call at a time. All that must stop do so before any starts, since two may swap their directories. */
-  async apply({ settings, refused, error }: InForce, atStart = false): Promise<void> {
+  async apply({ settings, refused, error }: EffectiveConfig, atStart = false): Promise<void> {
     clearInterval(this.timer);
     await this.forgetting;
-    const leaving = new Map(this.keepers.map((keeper) => [keeper.settings.id, keeper]));
+    const leaving = new Map(this.runners.map((runner) => [runner.settings.id, runner]));
     const changes: Promise<void>[] = [];
     this.invalid = settings.invalid;
-    this.keepers = settings.instances.map((instance) => {
-      const keeper = leaving.get(instance.id) ?? this.keeperFor(instance);
+    this.runners = settings.instances.map((instance) => {
+      const runner = leaving.get(instance.id) ?? this.runnerFor(instance);
       leaving.delete(instance.id);
       this.sharedFiles.add(instance);
-      keeper.configError = error ?? refused.find(({ id }) => id === instance.id)?.reason;
-      changes.push(keeper.change(instance));
-      return keeper;
+      runner.configError = error ?? refused.find(({ id }) => id === instance.id)?.reason;
+      changes.push(runner.change(instance));
+      return runner;
     });
-    const removals = [...leaving.values()].map(async (keeper) => {
-      await keeper.stop();
-      this.sharedFiles.remove(keeper.settings.id);
-      this.surroundings.alarms.clear(keeper.settings.id);
-      await this.discardPartials(keeper.settings, settings);
+    const removals = [...leaving.values()].map(async (runner) => {
+      await runner.stop();
+      this.sharedFiles.remove(runner.settings.id);
+      this.dependencies.alarms.clear(runner.settings.id);
+      await this.discardPartials(runner.settings, settings);
     });
     for (const result of await Promise.allSettled([...changes, ...removals])) {
       if (result.status === 'rejected') log.error(`Cannot change an instance: ${messageOf(result.reason)}`);
     }
     // At the start, the command that runs the component lists those that are disabled.
-    for (const keeper of this.keepers) await keeper.ensureRunning(atStart);
-    this.forgetAbsent();
-    this.timer = setInterval(() => this.forgetAbsent(), FORGET_EVERY_MS).unref();
+    for (const runner of this.runners) await runner.ensureRunning(atStart);
+    this.pruneRemovedInstances();
+    this.timer = setInterval(() => this.pruneRemovedInstances(), FORGET_EVERY_MS).unref();
   }
 
   /** Cuts short any `apply` that is under way. Wait for that before calling `stop`. */
@@ -90,24 +90,24 @@ export class Supervisor implements Roster {
   async stop(): Promise<void> {
     this.interrupt();
     clearInterval(this.timer);
-    await Promise.all([this.forgetting, ...this.keepers.map((keeper) => keeper.stop())]);
+    await Promise.all([this.forgetting, ...this.runners.map((runner) => runner.stop())]);
   }
 
-  private keeperFor(instance: InstanceSettings): Keeper {
-    const everyInstance = (): InstanceSettings[] => this.keepers.map(({ settings }) => settings);
-    return new Keeper(instance, this.surroundings, everyInstance, this.sharedFiles, this.life.signal);
+  private runnerFor(instance: InstanceSettings): InstanceRunner {
+    const everyInstance = (): InstanceSettings[] => this.runners.map(({ settings }) => settings);
+    return new InstanceRunner(instance, this.dependencies, everyInstance, this.sharedFiles, this.life.signal);
   }
 
   private discardPartials(before: InstanceSettings, { instances }: Settings): Promise<void> {
     const after = instances.find(({ id }) => id === before.id);
-    return discardPartials(before, after, this.surroundings, this.life.signal);
+    return discardPartials(before, after, this.dependencies, this.life.signal);
   }
 
-  private forgetAbsent(): void {
-    if (!this.surroundings.watch) return;
-    const configured = [...this.keepers.map(({ settings }) => settings), ...this.invalid].map(({ id }) => id);
-    this.forgetting = forgetAbsent(this.surroundings.store, configured, this.life.signal).catch((error: unknown) =>
-      log.warn(`Cannot forget removed instances: ${messageOf(error)}`),
+  private pruneRemovedInstances(): void {
+    if (!this.dependencies.watch) return;
+    const configured = [...this.runners.map(({ settings }) => settings), ...this.invalid].map(({ id }) => id);
+    this.forgetting = pruneRemovedInstances(this.dependencies.store, configured, this.life.signal).catch(
+      (error: unknown) => log.warn(`Cannot forget removed instances: ${messageOf(error)}`),
     );
   }
 }

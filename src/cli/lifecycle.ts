@@ -37,7 +37,7 @@ export async function serve(
 /** Sends what is there, says how it went, and sets the exit code. */
 export async function sendOnce(open: () => Promise<ComponentOptions>): Promise<void> {
   const stopping = stopSignal(1);
-  const { singlePass } = await import('../app/single-pass.ts');
+  const { singlePass } = await import('../app/once.ts');
   const summary = new Summary();
   const component = await start({ ...(await open()), once: true, onEvent: summary.count });
   const { supervisor } = component;

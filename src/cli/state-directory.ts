@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { LastGood, type LastRun } from '../app/last-good.ts';
+import { LastGood, type LastRun } from '../app/config/last-good.ts';
 import { messageOf } from '../common/errors.ts';
 import { COMPONENT_NAME } from '../common/product.ts';
 import { printable } from '../common/text.ts';

@@ -1,11 +1,11 @@
 /** Runs a command, whichever transport brought it. */
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
-import { Refusal, type RefusalCode } from '../engine/jobs/refusal.ts';
+import { JobError, type JobErrorCode } from '../engine/jobs/error.ts';
 import { clip } from '../protocol/fit.ts';
 
 export type ErrorCode =
-  | RefusalCode
+  | JobErrorCode
   | 'UNKNOWN_VERB'
   | 'UNKNOWN_INSTANCE'
   | 'INSTANCE_REQUIRED'
@@ -50,7 +50,7 @@ export async function dispatch(verbs: Verbs, verb: string, call: Call): Promise<
     if (!call.fits(result)) throw new Error('The command ran, but its result is too large for this transport');
     return { ok: true, result };
   } catch (error) {
-    const code = error instanceof CommandError || error instanceof Refusal ? error.code : 'HANDLER_ERROR';
+    const code = error instanceof CommandError || error instanceof JobError ? error.code : 'HANDLER_ERROR';
     if (code === 'HANDLER_ERROR') log.warn(`Command ${verb} failed: ${messageOf(error)}`);
     return { ok: false, error: { code, message: clip(messageOf(error), MAX_MESSAGE_LENGTH) } };
   }

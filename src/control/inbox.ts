@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
-import { Pace } from '../common/pace.ts';
+import { TokenBucket } from '../common/token-bucket.ts';
 import type { Bus, Unsubscribe } from '../protocol/bus.ts';
 import type { Outgoing, Outlet } from '../protocol/outlet.ts';
 import { dispatch, type Outcome, type Verbs } from './dispatch.ts';
@@ -26,14 +26,14 @@ interface Remembered {
 /** Answers commands. One that arrives again runs once, and is answered once on each bus that brought it. */
 export class Inbox {
   private readonly recent = new Map<string, Remembered>();
-  private readonly warnings = new Pace(20, 0.2);
+  private readonly warnings = new TokenBucket(20, 0.2);
 
   constructor(private readonly verbs: Verbs) {}
 
   /** Listens to the component's inbox and its instances'. What `current` gives later must have the same topics. */
   async serve(current: () => Outlet): Promise<Unsubscribe> {
     const { bus, topics } = current();
-    const pace = new Pace(BURST, PER_SECOND);
+    const pace = new TokenBucket(BURST, PER_SECOND);
     const listen = (inbox: 'component' | 'instance'): Promise<Unsubscribe> =>
       bus.subscribe(topics.of(inbox === 'instance' ? '+' : undefined, 'cmd/#'), (topic, payload) => {
         const address = topics.command(topic, inbox);
@@ -48,7 +48,7 @@ export class Inbox {
 
   private async answer(
     current: () => Outlet,
-    pace: Pace,
+    pace: TokenBucket,
     { verb, instance }: { verb: string; instance?: string },
     payload: Uint8Array,
   ): Promise<void> {

@@ -1,6 +1,6 @@
 /** Reads the arguments of the verbs about jobs. A value that is not understood is refused, never ignored. */
-import type { Selection } from '../engine/jobs/files.ts';
-import { JOB_STATES, type JobState, type Terms } from '../engine/jobs/job.ts';
+import type { Selection } from '../engine/jobs/select.ts';
+import { JOB_STATES, type JobState, type JobOptions } from '../engine/jobs/job.ts';
 import { CommandError, flag, type Call } from './dispatch.ts';
 
 type Args = Call['args'];
@@ -47,7 +47,7 @@ export function selectionOf(args: Args): Selection {
   return { path, glob, since: time(args, 'since'), until: time(args, 'until') };
 }
 
-export function termsOf(instance: string, args: Args): Terms {
+export function termsOf(instance: string, args: Args): JobOptions {
   return {
     instance,
     requester: text(args, 'requester') ?? 'anonymous',

@@ -1,12 +1,12 @@
-import { listFiles } from '../engine/jobs/files.ts';
-import type { Jobs } from '../engine/jobs/jobs.ts';
+import { listFiles } from '../engine/jobs/select.ts';
+import type { JobScheduler } from '../engine/jobs/scheduler.ts';
 import type { Roster } from '../engine/status.ts';
 import { clipFields, fullest } from '../protocol/fit.ts';
 import type { Call, Verbs } from './dispatch.ts';
 import { bad, jobId, MAX_PATH_LENGTH, pageSize, selectionOf, stateOf, termsOf, text } from './job-arguments.ts';
 import { target } from './verbs.ts';
 
-export function createJobVerbs(roster: Roster, open: () => Promise<Jobs>): Verbs {
+export function createJobVerbs(roster: Roster, open: () => Promise<JobScheduler>): Verbs {
   const instanceOf = (call: Call): string => target(roster, call).id;
   return {
     'request-upload': async (call) => requestUpload(await open(), instanceOf(call), call),
@@ -23,17 +23,17 @@ export function createJobVerbs(roster: Roster, open: () => Promise<Jobs>): Verbs
   };
 }
 
-async function requestUpload(jobs: Jobs, instance: string, { args, fits }: Call): Promise<object> {
+async function requestUpload(jobs: JobScheduler, instance: string, { args, fits }: Call): Promise<object> {
   const [terms, selection] = [termsOf(instance, args), selectionOf(args)];
   if ((selection.path === undefined) === (selection.glob === undefined)) throw bad('Give either "path" or "glob"');
   if (terms.checksum && selection.glob) throw bad('"checksum" is of one file, so it needs "path"');
   const { batchId, jobs: count } = await jobs.request(terms, selection);
-  const made = jobs.book.list({ batchId }, count).jobs;
+  const made = jobs.table.list({ batchId }, count).jobs;
   const brief = made.map(({ transferId, path, state }) => ({ transferId, path, state }));
   return page(brief, undefined, byId, (jobs) => ({ batchId, count, jobs }), fits);
 }
 
-async function files(jobs: Jobs, instance: string, { args, fits }: Call): Promise<object> {
+async function files(jobs: JobScheduler, instance: string, { args, fits }: Call): Promise<object> {
   const limit = pageSize(args);
   const after = text(args, 'after', MAX_PATH_LENGTH) ?? '';
   const found = await listFiles(await jobs.catalogue(instance), selectionOf(args), after, limit + 1);
@@ -50,12 +50,12 @@ async function files(jobs: Jobs, instance: string, { args, fits }: Call): Promis
   );
 }
 
-function listJobs(jobs: Jobs, { instance, args, fits }: Call): object {
+function listJobs(jobs: JobScheduler, { instance, args, fits }: Call): object {
   const ids = { batchId: jobId(args, 'batchId'), after: jobId(args, 'after') };
   const filter = { instance, requester: text(args, 'requester'), state: stateOf(args), ...ids };
-  const found = jobs.book.list(filter, pageSize(args));
+  const found = jobs.table.list(filter, pageSize(args));
   const reports = found.jobs.map((job) => jobs.report(job));
-  const counts = { ...jobs.book.counts };
+  const counts = { ...jobs.table.counts };
   return page(reports, found.next, byId, (jobs) => ({ counts, jobs }), fits);
 }
 

@@ -5,7 +5,7 @@ import { log } from '../common/log.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import type { Schedule } from '../schedule/schedule.ts';
 import type { Store } from '../store/store.ts';
-import { Finisher } from './completion/finisher.ts';
+import { CompletionRunner } from './completion/runner.ts';
 import type { Egress, InstanceContext, Requests, Sharing } from './context.ts';
 import { Counters } from './counters.ts';
 import { Denials } from './denials.ts';
@@ -22,7 +22,7 @@ import { Throttle } from './limits/throttle.ts';
 import { NoticeLog } from './notices.ts';
 import { Queue } from './queue/queue.ts';
 import type { FileRecord } from './queue/record.ts';
-import { Records } from './queue/records.ts';
+import { FileTable } from './queue/file-table.ts';
 import { reportNotices } from './report-notices.ts';
 import { reportLimits, reportWork } from './report.ts';
 import { publicPath, type LiveIntake, type Source } from './source.ts';
@@ -75,7 +75,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
   readonly space: SpaceWatch;
   private readonly life = new AbortController();
   readonly stopping = this.life.signal;
-  readonly finisher: Finisher;
+  readonly completion: CompletionRunner;
   requests: Requests | undefined;
   private readonly activation: Activation;
   private readonly quota: Quota = { limit: 0, used: 0 };
@@ -105,7 +105,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     };
     this.denials = new Denials(this.emit);
     const keys = egresses.map(({ key }) => key);
-    const records = new Records(engine.store, instance, keys, this.stopping);
+    const records = new FileTable(engine.store, instance, keys, this.stopping);
     // A file that was kept is not removed on the strength of a delivery made long ago.
     const auditKept = engine.auditKept === true || completion.onSuccess !== 'keep';
     this.queue = new Queue(records, completion, auditKept, this.counters);
@@ -116,10 +116,10 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     this.space = new SpaceWatch('ingress', ingress.path, (event) => {
       this.emit(event);
       if (!event.active) return;
-      this.finisher.reconsiderUnseenWriters().catch((error: unknown) => log.warn(`${instance}: ${messageOf(error)}`));
+      this.completion.reconsiderUnseenWriters().catch((error: unknown) => log.warn(`${instance}: ${messageOf(error)}`));
     });
-    this.finisher = new Finisher(this);
-    this.intake = new QueueIntake(this, this.finisher);
+    this.completion = new CompletionRunner(this);
+    this.intake = new QueueIntake(this, this.completion);
     this.source = createSource(this.intake);
     this.lanes = egresses.map((egress) => new Lane(this, egress, engine.slots, this.quota));
   }
@@ -149,7 +149,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
   }
 
   get latestQueuedAt(): number {
-    return this.queue.records.ledger.latestQueuedAt;
+    return this.queue.records.totals.latestQueuedAt;
   }
 
   get notices(): Notice[] {
@@ -158,7 +158,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
 
   /** Whether it has done all it can for now. Ask when the store has settled. */
   get drained(): boolean {
-    return !this.settling && this.finisher.idle && !this.intake.sweeping && this.lanes.every((lane) => lane.drained);
+    return !this.settling && this.completion.idle && !this.intake.sweeping && this.lanes.every((lane) => lane.drained);
   }
 
   async start(): Promise<void> {
@@ -186,7 +186,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     this.life.abort();
     this.unsubscribe?.();
     clearInterval(this.ticker);
-    await Promise.all([this.source.stop(), this.finisher.finishWork(), ...this.lanes.map((lane) => lane.stop())]);
+    await Promise.all([this.source.stop(), this.completion.finishWork(), ...this.lanes.map((lane) => lane.stop())]);
     await this.intake.sweeping;
     this.throttle.own.allowance?.save();
     this.throttle.shared.allowance?.save();
@@ -204,7 +204,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
       ...(configError && { configError }),
       schedule: this.gate.status,
       ...reportLimits(this.throttle),
-      ...reportWork(this.queue.records, this.lanes, this.finisher.quarantine),
+      ...reportWork(this.queue.records, this.lanes, this.completion.quarantine),
       ...(records && { records }),
       ...(scan && { lastScan: { notReady: this.intake.notReady, skipped: scan.skipped, examples: scan.examples } }),
       ...(notices.length > 0 && { notices }),
@@ -221,7 +221,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
   /** Scans, and tries again at once whatever has failed. */
   async redrive(): Promise<void> {
     for (const { link } of this.lanes) link.hurry();
-    await this.queue.retryAll(({ path }) => !this.finisher.defers(path));
+    await this.queue.retryAll(({ path }) => !this.completion.defers(path));
     await this.scan();
     this.engine.slots.fill();
   }
@@ -236,10 +236,10 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     for (const { link } of this.lanes) link.hurry();
     const exhausted = await this.queue.retryAll(
       ({ state, path }) =>
-        state === 'exhausted' && (only === undefined || only === publicPath(path)) && !this.finisher.defers(path),
+        state === 'exhausted' && (only === undefined || only === publicPath(path)) && !this.completion.defers(path),
     );
     // It was ready once, and any marker went when it did.
-    const quarantined = await this.finisher.quarantine.release(only, (path) => {
+    const quarantined = await this.completion.quarantine.release(only, (path) => {
       const stats = statOf(`${this.source.root}/${path}`);
       if (stats) this.intake.offer(path, versionOf(stats), Date.now());
     });
@@ -280,7 +280,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     this.throttle.tick(now);
     this.gate.tick(now);
     this.space.tick(this.engine.diskLowPercent);
-    this.finisher.retention.tick();
+    this.completion.retention.tick();
     for (const lane of this.lanes) lane.tick(TICK_MS);
     this.followGate();
     if (++this.ticks % TICKS_PER_UPKEEP > 0) return;
@@ -291,14 +291,14 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
 
   private followGate(): void {
     if (this.releasedUpTo !== this.gate.releasedUpTo) this.refresh();
-    this.queue.records.ledger.setSending(this.releasedUpTo !== undefined && this.throttle.allowanceLeft > 0);
+    this.queue.records.totals.setSending(this.releasedUpTo !== undefined && this.throttle.allowanceLeft > 0);
     this.engine.slots.fill();
   }
 
   /** Starts whatever can start. */
   refresh(): void {
     this.releasedUpTo = this.gate.releasedUpTo;
-    this.finisher.refresh();
+    this.completion.refresh();
     for (const lane of this.lanes) lane.refresh(this.releasedUpTo);
     this.followGate();
   }

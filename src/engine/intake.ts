@@ -3,7 +3,7 @@ import { isDenied, isMissing, messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { canClaim, claim, ReusedNames } from './claims.ts';
 import { ClosedFileTable } from './closed-files.ts';
-import type { Finisher } from './completion/finisher.ts';
+import type { CompletionRunner } from './completion/runner.ts';
 import type { InstanceContext } from './context.ts';
 import { statOf } from './disk/durable.ts';
 import type { FileRecord } from './queue/record.ts';
@@ -28,7 +28,7 @@ export class QueueIntake implements LiveIntake {
 
   constructor(
     private readonly context: InstanceContext,
-    private readonly finisher: Finisher,
+    private readonly completion: CompletionRunner,
   ) {
     this.closedFiles = new ClosedFileTable(context.queue.records.table('closed'));
     this.reusedNames = new ReusedNames(context.queue.records.table('reused'));
@@ -51,7 +51,7 @@ export class QueueIntake implements LiveIntake {
   offer(path: string, version: Version, foundAt: number): void {
     const { queue, emit } = this.context;
     const earlier = queue.records.get(path);
-    if (this.finisher.defers(path, earlier) || queue.covers(earlier, version)) return;
+    if (this.completion.defers(path, earlier) || queue.covers(earlier, version)) return;
     if (earlier) this.context.interrupt(path);
     const continued = earlier && continues(earlier.version, version);
     if (earlier && !continued) this.replaced(earlier);
@@ -76,7 +76,7 @@ export class QueueIntake implements LiveIntake {
   }
 
   finished(path: string): void {
-    this.finisher.reconsider(path);
+    this.completion.reconsider(path);
     if (this.claims(path)) this.context.source.recheck(path);
   }
 
@@ -93,8 +93,8 @@ export class QueueIntake implements LiveIntake {
 
   async room(): Promise<void> {
     const { queue, stopping } = this.context;
-    const { store, ledger } = queue.records;
-    while (store.shortOfRoom && ledger.count('queued', 'failed', 'confirmed') >= QUEUE_ON_FULL_DISK) {
+    const { store, totals } = queue.records;
+    while (store.shortOfRoom && totals.count('queued', 'failed', 'confirmed') >= QUEUE_ON_FULL_DISK) {
       await delay(FULL_DISK_POLL_MS, undefined, { signal: stopping });
     }
     await store.room();
@@ -102,7 +102,7 @@ export class QueueIntake implements LiveIntake {
 
   async reclaim(path: string): Promise<void> {
     try {
-      await this.finisher.reclaim(path);
+      await this.completion.reclaim(path);
     } catch (error) {
       log.warn(`Cannot give ${path} its name back: ${messageOf(error)}`);
     }
@@ -128,7 +128,7 @@ export class QueueIntake implements LiveIntake {
 
     const { discovered } = this;
     this.discovered = 0;
-    const awaiting = queue.records.ledger.count('queued');
+    const awaiting = queue.records.totals.count('queued');
     if (discovered > 0) emit({ type: 'scan-complete', context: { discovered, awaiting } });
 
     this.sweeping ??= this.sweep(report)
@@ -166,7 +166,7 @@ export class QueueIntake implements LiveIntake {
   private claim({ path, version }: Listed): Listed | undefined {
     const { source, queue, settings } = this.context;
     try {
-      const claimed = claim(source.root, path, queue.records.ledger.nextId());
+      const claimed = claim(source.root, path, queue.records.totals.nextId());
       if (!settings.ingress.claim) this.reusedNames.add(path);
       if (claimed && claimed.version.ino !== version.ino) this.superseded(path, version);
       source.removed(path)?.catch((error: unknown) => log.warn(`Cannot remove a marker: ${messageOf(error)}`));
@@ -180,9 +180,9 @@ export class QueueIntake implements LiveIntake {
   /** Nothing else would notice that a file at rest has been taken away. */
   private async sweep({ seen, notReady }: ScanReport): Promise<void> {
     const { queue } = this.context;
-    const { ledger } = queue.records;
-    const atRest = ledger.count('kept', 'changed', 'exhausted');
-    if (atRest > 0 && atRest + ledger.count('queued', 'failed', 'cleanup_failed') > seen - notReady) {
+    const { totals } = queue.records;
+    const atRest = totals.count('kept', 'changed', 'exhausted');
+    if (atRest > 0 && atRest + totals.count('queued', 'failed', 'cleanup_failed') > seen - notReady) {
       await this.requireMounted();
       await queue.records.walk((record) => {
         const { state, cleanup, path } = record;
@@ -190,7 +190,7 @@ export class QueueIntake implements LiveIntake {
         if (resting && this.isGone(path)) queue.forget(record);
       });
     }
-    await this.finisher.quarantine.prune();
+    await this.completion.quarantine.prune();
   }
 
   /** False when in doubt: a file that is only out of reach must not be sent again on its return. */

@@ -3,7 +3,7 @@ import type { SpaceWatch } from './disk/space.ts';
 import type { QueueIntake } from './intake.ts';
 import { notice, type NoticeReason } from './notices.ts';
 import type { Cleanup } from './queue/record.ts';
-import { heldIndex, type Records } from './queue/records.ts';
+import { heldIndex, type FileTable } from './queue/file-table.ts';
 import type { ScanReport, Source } from './source.ts';
 import type { Notice } from './status.ts';
 
@@ -15,7 +15,7 @@ export function reportNotices(
   ingress: string,
   source: Source,
   intake: QueueIntake,
-  records: Records,
+  records: FileTable,
   space: SpaceWatch,
 ): Notice[] {
   const scan = intake.lastScan;
@@ -44,8 +44,8 @@ function skipped({ skipped: counts, examples }: ScanReport): Notice[] {
   });
 }
 
-function held(records: Records, cause: NonNullable<Cleanup['cause']>, reason: NoticeReason): Notice[] {
-  const count = records.ledger.count(cause);
+function held(records: FileTable, cause: NonNullable<Cleanup['cause']>, reason: NoticeReason): Notice[] {
+  const count = records.totals.count(cause);
   const [first] = count > 0 ? records.index(heldIndex(cause)).page({ limit: 1 }) : [];
   return first ? notice(reason, { count, example: first.value }, records.get(first.value)?.cleanup?.lastError) : [];
 }

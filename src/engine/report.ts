@@ -2,7 +2,7 @@ import type { Quarantine } from './completion/quarantine.ts';
 import { namesOf } from './events.ts';
 import type { Throttle } from './limits/throttle.ts';
 import { failuresOf, type FileRecord, type FileState } from './queue/record.ts';
-import { ATTENTION, freshIndex, type Records } from './queue/records.ts';
+import { ATTENTION, freshIndex, type FileTable } from './queue/file-table.ts';
 import { publicPath } from './source.ts';
 import {
   LIST_LIMIT,
@@ -20,14 +20,14 @@ type Work = Pick<
 >;
 
 /** The state of an instance's work, from counters and the heads of indexes: its cost does not grow with the backlog. */
-export function reportWork(records: Records, lanes: readonly Lane[], quarantine: Quarantine): Work {
+export function reportWork(records: FileTable, lanes: readonly Lane[], quarantine: Quarantine): Work {
   const running = lanes.flatMap(runningFiles);
   const paths = new Set(lanes.flatMap(({ attempts }) => [...attempts.keys()]));
   return {
     awaiting: awaiting(records, lanes, paths),
     inProgress: running.slice(0, LIST_LIMIT),
     inProgressCount: running.length,
-    replicated: records.ledger.tally('replicated'),
+    replicated: records.totals.tally('replicated'),
     failed: failed(records, quarantine, paths),
     destinations: lanes.map(destinationStatus),
   };
@@ -55,7 +55,7 @@ function runningFiles({ attempts, egress }: Lane): RunningFile[] {
   }));
 }
 
-function awaiting(records: Records, lanes: readonly Lane[], running: ReadonlySet<string>): Work['awaiting'] {
+function awaiting(records: FileTable, lanes: readonly Lane[], running: ReadonlySet<string>): Work['awaiting'] {
   const heads = lanes.flatMap(({ egress }) => records.index(freshIndex(egress.key)).page({ limit: 2 * LIST_LIMIT }));
   heads.sort((a, b) => (a.key < b.key ? -1 : 1));
   const waiting = [...new Set(heads.map(({ value }) => value))].filter((path) => !running.has(path));
@@ -69,17 +69,17 @@ function awaiting(records: Records, lanes: readonly Lane[], running: ReadonlySet
   };
 }
 
-function recordsIn(records: Records, state: FileState, paths: Iterable<string>): FileRecord[] {
+function recordsIn(records: FileTable, state: FileState, paths: Iterable<string>): FileRecord[] {
   return [...paths].flatMap((path) => records.get(path) ?? []).filter((record) => record.state === state);
 }
 
-function notRunning(records: Records, state: FileState, running: ReadonlySet<string>): Tally {
+function notRunning(records: FileTable, state: FileState, running: ReadonlySet<string>): Tally {
   const started = recordsIn(records, state, running);
-  const { count, bytes } = records.ledger.tally(state);
+  const { count, bytes } = records.totals.tally(state);
   return { count: count - started.length, bytes: started.reduce((rest, { version }) => rest - version.size, bytes) };
 }
 
-function failed(records: Records, quarantine: Quarantine, running: ReadonlySet<string>): Work['failed'] {
+function failed(records: FileTable, quarantine: Quarantine, running: ReadonlySet<string>): Work['failed'] {
   const retrying = notRunning(records, 'failed', running);
   const inState = (state: FailedFile['state']): FailedFile[] =>
     records
@@ -94,7 +94,7 @@ function failed(records: Records, quarantine: Quarantine, running: ReadonlySet<s
     return { path: publicPath(path), attempts, lastError, state: 'quarantined', quarantinedAt };
   });
   return {
-    count: records.ledger.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
+    count: records.totals.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
     ...(retrying.count > 0 && { retrying }),
     items: [...inState('failed'), ...inState('exhausted'), ...quarantined, ...inState('cleanup_failed')].slice(
       0,

@@ -62,7 +62,7 @@ export interface Span {
 
 /** The files that may be requested, ready or not. */
 export interface Catalogue {
-  /** Throws a Refusal if the path is not allowed, or no file is there. */
+  /** Throws a JobError if the path is not allowed, or no file is there. */
   find(path: string): Promise<Listed>;
   /** In no order. Nothing outside `span` is read. */
   walk(glob: string | undefined, span?: Span): AsyncIterable<Listed>;

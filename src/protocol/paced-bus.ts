@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Pace } from '../common/pace.ts';
+import { TokenBucket } from '../common/token-bucket.ts';
 import { BusUnavailable, type Bus } from './bus.ts';
 
 /** IoT Core allows a connection 100 messages and 512 KiB a second, and every component of the device shares one. */
@@ -10,7 +10,7 @@ const PATIENCE_MS = 30_000;
 
 /** Holds messages back so as to use a fifth of what IoT Core allows. */
 export function pacedBus(bus: Bus): Bus {
-  const pace = new Pace(BURST, TURNS_PER_SECOND);
+  const pace = new TokenBucket(BURST, TURNS_PER_SECOND);
   return {
     maxPayloadBytes: bus.maxPayloadBytes,
     isConnected: () => bus.isConnected(),

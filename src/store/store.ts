@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn, setTimeout as delay } from 'node:timers/promises';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
-import { Pace } from '../common/pace.ts';
+import { TokenBucket } from '../common/token-bucket.ts';
 import { write } from './database.ts';
 import { Location } from './location.ts';
 import { ROOM_POLL_MS, withRoom } from './recovery.ts';
@@ -43,7 +43,7 @@ export class Store {
   private committing = new Map<string, unknown>();
   private nextCommit: Promise<void> | undefined;
   private lastCommit = Promise.resolve();
-  private readonly pace = new Pace(COMMIT_BURST, 1000 / COMMIT_SPACING_MS);
+  private readonly pace = new TokenBucket(COMMIT_BURST, 1000 / COMMIT_SPACING_MS);
   private endWait: (() => void) | undefined;
   private lastWrites = 0;
   private failing = false;
@@ -108,7 +108,7 @@ export class Store {
   }
 
   /** Starts the next commit out of turn, for when waiting would add little to its group. */
-  hurry(): void {
+  flushNow(): void {
     this.endWait?.();
   }
 

@@ -1,4 +1,4 @@
-import { Alarm } from '../common/alarm.ts';
+import { Timer } from '../common/timer.ts';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import type { Settings } from '../config/settings.ts';
@@ -25,7 +25,7 @@ interface Beat {
 export class Announcer {
   private timers: NodeJS.Timeout[] = [];
   private readonly life = new AbortController();
-  private readonly configRetry = new Alarm(this.life.signal, () => this.config());
+  private readonly configRetry = new Timer(this.life.signal, () => this.config());
   /** What is on its way: in an outage, keepalives must not pile up behind it. */
   private readonly beating = new Set<OutletName>();
   private readonly failing = new Set<string>();

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
-import { Pace } from '../common/pace.ts';
+import { TokenBucket } from '../common/token-bucket.ts';
 import { atMost } from '../common/wait.ts';
 import { SEVERITY, type Emit, type EngineEvent } from '../engine/events.ts';
 import { BusUnavailable } from '../protocol/bus.ts';
@@ -30,9 +30,9 @@ interface Queued {
 export class EventPublisher {
   private readonly queue: Queued[] = [];
   private readonly senders = new Set<Promise<void>>();
-  private readonly fileEvents: Pace;
-  private readonly ownShares = new Map<string | undefined, Pace>();
-  private readonly warnings = new Pace(1, 1 / 60);
+  private readonly fileEvents: TokenBucket;
+  private readonly ownShares = new Map<string | undefined, TokenBucket>();
+  private readonly warnings = new TokenBucket(1, 1 / 60);
   /** How many of the queued events tell how a job ended. */
   private outcomes = 0;
   private closed = false;
@@ -41,7 +41,7 @@ export class EventPublisher {
     private readonly outlets: Outlets,
     private readonly side: 'local' | 'cloud',
   ) {
-    this.fileEvents = new Pace(LIMITS[side].burst, LIMITS[side].perSecond);
+    this.fileEvents = new TokenBucket(LIMITS[side].burst, LIMITS[side].perSecond);
   }
 
   readonly emit: Emit = (event) => {
@@ -77,7 +77,7 @@ export class EventPublisher {
   /** Each instance is sure of a tenth of the pace, so that a quiet one is still heard beside a bulk drain. */
   private hasTurn({ instance }: EngineEvent): boolean {
     const { burst, perSecond } = LIMITS[this.side];
-    const own = this.ownShares.get(instance) ?? new Pace(burst / 10, perSecond / 10);
+    const own = this.ownShares.get(instance) ?? new TokenBucket(burst / 10, perSecond / 10);
     this.ownShares.set(instance, own);
     const shared = this.fileEvents.admits();
     return own.admits() || shared;

@@ -1,11 +1,11 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { Finisher } from '../../src/engine/completion/finisher.ts';
+import { CompletionRunner } from '../../src/engine/completion/runner.ts';
 import { Fault } from '../../src/engine/destination.ts';
 import { Volumes } from '../../src/engine/disk/volumes.ts';
 import { Queue } from '../../src/engine/queue/queue.ts';
-import { Records } from '../../src/engine/queue/records.ts';
+import { FileTable } from '../../src/engine/queue/file-table.ts';
 import { DirectorySource } from '../../src/sources/directory/source.ts';
 import { Store } from '../../src/store/store.ts';
 import { gate, rig, tapWire } from '../support/rig.ts';
@@ -13,7 +13,7 @@ import { listTree, readTree, writeTree } from '../support/scratch.ts';
 
 /** Runs `action` once, when a file is about to be renamed aside or just has been. */
 function whenRemoving(moment: 'before' | 'aside', action: (path: string) => unknown) {
-  const { pickUp } = Records.prototype;
+  const { pickUp } = FileTable.prototype;
   const { writing } = DirectorySource.prototype;
   let root = '';
   const spies = [
@@ -21,7 +21,7 @@ function whenRemoving(moment: 'before' | 'aside', action: (path: string) => unkn
       root = this.root;
       return this.watch();
     }),
-    vi.spyOn(Records.prototype, 'pickUp').mockImplementation(function (this: Records, record) {
+    vi.spyOn(FileTable.prototype, 'pickUp').mockImplementation(function (this: FileTable, record) {
       pickUp.call(this, record);
       if (moment === 'before' && record.state === 'confirmed') act(record.path);
     }),
@@ -170,7 +170,7 @@ describe('nothing is lost when a file', () => {
     const component = rig({ ingress: { readiness: { strategy: 'marker' } } });
     await cutPowerInRemoval(component, { a: 'one', 'a.done': '' });
     component.drop({ a: 'two', 'a.done': '' });
-    const late = vi.spyOn(Finisher.prototype, 'refresh').mockReturnValue();
+    const late = vi.spyOn(CompletionRunner.prototype, 'refresh').mockReturnValue();
     await (await component.start()).running().scan();
     late.mockRestore();
     component.running().refresh();
@@ -187,7 +187,7 @@ it('a file whose path is too long to set aside does not hold back its next versi
   await component.start();
   const { records } = component.running().queue;
   await expect.poll(() => records.get(path)).toBeDefined();
-  expect(component.running().finisher.defers(path, { ...records.get(path)!, state: 'confirmed' })).toBe(false);
+  expect(component.running().completion.defers(path, { ...records.get(path)!, state: 'confirmed' })).toBe(false);
 });
 
 describe('archive', () => {
@@ -303,10 +303,10 @@ describe('quarantine', () => {
     const component = rig((root) => ({ completion: { onExhausted: 'quarantine', failedDir: join(root, 'failed') } }));
     const names = ['a', 'a.error.json', `${'x'.repeat(254)}1`, `${'x'.repeat(254)}2`];
     tapWire().tap = () => Promise.reject(new Fault('permanent', 'no good'));
-    const late = vi.spyOn(Finisher.prototype, 'refresh').mockReturnValue();
+    const late = vi.spyOn(CompletionRunner.prototype, 'refresh').mockReturnValue();
     component.drop(Object.fromEntries(names.map((name) => [name, 'data'])));
     await component.start();
-    await expect.poll(() => component.running().queue.records.ledger.count('exhausted')).toBe(names.length);
+    await expect.poll(() => component.running().queue.records.totals.count('exhausted')).toBe(names.length);
     await component.component().store.commit();
     late.mockRestore();
     component.running().refresh();

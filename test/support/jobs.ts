@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { componentVerbs } from '../../src/app/verbs.ts';
+import { componentVerbs } from '../../src/app/features/verbs.ts';
 import { dispatch } from '../../src/control/dispatch.ts';
 import { rig } from './rig.ts';
 

@@ -3,7 +3,7 @@ import pLimit from 'p-limit';
 import { isDenied, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { osPath } from '../../fs/byte-names.ts';
-import { backoff } from '../backoff.ts';
+import { backoff } from '../../common/backoff.ts';
 import type { InstanceContext } from '../context.ts';
 import { requireAnswering } from '../disk/answering.ts';
 import { unlink } from '../disk/calls.ts';
@@ -12,9 +12,9 @@ import { publicPath } from '../source.ts';
 import { graceLeft } from './hold.ts';
 import { pruneEmptyParents } from './prune.ts';
 import { Quarantine } from './quarantine.ts';
-import { move, withTarget } from './relocate.ts';
+import { move, withTarget } from './move.ts';
 import { Retention } from './retention.ts';
-import { each, takeAway, type Removal } from './take-away.ts';
+import { each, removeIfUnchanged, type Removal } from './remove.ts';
 
 const DEFAULT_ATTEMPTS = 10;
 const HOLD_MS = { least: 250, most: 3600_000 };
@@ -32,12 +32,12 @@ export class Completion {
     this.retention = new Retention(context);
   }
 
-  /** Records what became of each. Never rejects. */
+  /** FileTable what became of each. Never rejects. */
   async run(removals: readonly Removal[]): Promise<void> {
     const { context } = this;
     const wanted = removals.filter((removal) => this.prepare(removal));
     await each(wanted, ({ record }) => this.requireReachable(record));
-    await takeAway(context, wanted, (removal, path) => this.dispose(removal, path));
+    await removeIfUnchanged(context, wanted, (removal, path) => this.dispose(removal, path));
     await each(wanted.filter(isGone), ({ record }) => context.source.removed(record.path));
     for (const removal of wanted) this.record(removal);
   }
@@ -133,7 +133,7 @@ export class Completion {
     const message = messageOf(error);
     const attempts = (record.cleanup?.attempts ?? 0) + 1;
     const givenUp = attempts >= (settings.retry.maxAttempts ?? DEFAULT_ATTEMPTS);
-    const dueAt = queue.records.ledger.dueIn(givenUp ? settings.retry.maxDelayMs : backoff(settings.retry, attempts));
+    const dueAt = queue.records.totals.dueIn(givenUp ? settings.retry.maxDelayMs : backoff(settings.retry, attempts));
     queue.postponeCleanup(record, { attempts, dueAt, lastError: message, cause: 'error' }, givenUp);
 
     if (isDenied(error)) this.reportDenial(record, error);

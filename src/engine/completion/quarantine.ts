@@ -10,7 +10,7 @@ import { fitName } from '../disk/names.ts';
 import { realPathOf } from '../disk/volumes.ts';
 import type { Exhaustion, FileRecord } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
-import { move, withTarget } from './relocate.ts';
+import { move, withTarget } from './move.ts';
 
 const PAGE = 200;
 
@@ -56,7 +56,7 @@ export class Quarantine {
   add(record: FileRecord, { attempts, lastError }: Exhaustion, quarantinePath: string): void {
     const [id, path, size] = [record.id, publicPath(record.path), record.version.size];
     this.entries.put(sortable(id), { path, size, attempts, lastError, quarantinedAt: Date.now(), quarantinePath });
-    this.context.queue.records.ledger.add('quarantined', 1, size);
+    this.context.queue.records.totals.add('quarantined', 1, size);
     this.context.emit({ type: 'file-quarantined', context: { path, attempts, quarantinePath }, message: lastError });
   }
 
@@ -69,10 +69,10 @@ export class Quarantine {
     const { records } = this.context.queue;
     const { failedDir } = this.context.settings.completion;
     let count = 0;
-    if (failedDir !== undefined && records.ledger.count('quarantined') > 0) await requireAnswering(failedDir);
+    if (failedDir !== undefined && records.totals.count('quarantined') > 0) await requireAnswering(failedDir);
     await records.store.commit();
     // Files that come back here in the meantime are not taken again.
-    const lastKey = sortable(records.ledger.nextId());
+    const lastKey = sortable(records.totals.nextId());
     for (let page = this.entries.page({ limit: PAGE }); page.length > 0;) {
       for (const { key, value } of page) {
         if (key > lastKey || this.context.stopping.aborted) return count;
@@ -91,7 +91,7 @@ export class Quarantine {
   async prune(): Promise<void> {
     const { records } = this.context.queue;
     const { failedDir } = this.context.settings.completion;
-    if (records.ledger.count('quarantined') === 0) return;
+    if (records.totals.count('quarantined') === 0) return;
     if (failedDir !== undefined) await this.context.volumes.requireReachable(failedDir);
     await this.entries.walk(({ quarantinePath }, key) => {
       if (!exists(quarantinePath)) this.forget(key);
@@ -102,7 +102,7 @@ export class Quarantine {
     const entry = this.entries.get(key);
     if (!entry) return;
     this.entries.remove(key);
-    this.context.queue.records.ledger.add('quarantined', -1, entry.size);
+    this.context.queue.records.totals.add('quarantined', -1, entry.size);
   }
 
   private async moveOut({ path, quarantinePath }: Quarantined): Promise<string> {

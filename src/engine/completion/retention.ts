@@ -38,15 +38,15 @@ export class Retention {
   add(archivePath: string, { size, mtimeMs }: Version): void {
     const { archiveRetention, onCollision } = this.context.settings.completion;
     if (!archiveRetention) return;
-    const { ledger } = this.context.queue.records;
-    const key = sortable(ledger.nextId());
+    const { totals } = this.context.queue.records;
+    const key = sortable(totals.nextId());
     if (onCollision === 'overwrite') {
       const overwritten = this.holders.get(nameKey(archivePath));
       if (overwritten) this.forget(overwritten);
       this.holders.put(nameKey(archivePath), key);
     }
     this.entries.put(key, { archivePath, size, mtimeMs, archivedAt: Date.now() });
-    ledger.add('archived', 1, size);
+    totals.add('archived', 1, size);
   }
 
   tick(): void {
@@ -78,11 +78,11 @@ export class Retention {
   private async expire(key: string, entry: Archived): Promise<boolean> {
     const { settings, queue, volumes } = this.context;
     const { archiveDir, archiveRetention: { maxAge = Infinity, maxBytes = Infinity } = {} } = settings.completion;
-    const { ledger } = queue.records;
+    const { totals } = queue.records;
     const now = Date.now();
     const undated = !isPlausible(entry.archivedAt) && isPlausible(now);
     if (undated) this.entries.put(key, { ...entry, archivedAt: now });
-    if (ledger.tally('archived').bytes <= maxBytes && (undated || now - entry.archivedAt < maxAge)) return false;
+    if (totals.tally('archived').bytes <= maxBytes && (undated || now - entry.archivedAt < maxAge)) return false;
 
     if (archiveDir !== undefined) await volumes.requireReachable(archiveDir);
     const stats = statOf(entry.archivePath);
@@ -105,7 +105,7 @@ export class Retention {
     if (!entry) return;
     this.entries.remove(key);
     this.holders.remove(nameKey(entry.archivePath));
-    this.context.queue.records.ledger.add('archived', -1, entry.size);
+    this.context.queue.records.totals.add('archived', -1, entry.size);
   }
 }
 

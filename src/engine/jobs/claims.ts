@@ -2,15 +2,15 @@ import { textKey, type Table } from '../../store/table.ts';
 import { statOf } from '../disk/durable.ts';
 import type { Instance } from '../instance.ts';
 import { isSending, mapLegs, revise, type FileRecord } from '../queue/record.ts';
-import type { Records } from '../queue/records.ts';
+import type { FileTable } from '../queue/file-table.ts';
 import type { Listed } from '../source.ts';
 import { sameVersion } from '../version.ts';
-import type { Demand } from './book.ts';
+import type { Demand } from './store.ts';
 import type { Snapshot } from './snapshot.ts';
 
 /** Borrows files from an instance's queue for its jobs, and gives them back. */
 export class Claims {
-  private readonly records: Records;
+  private readonly records: FileTable;
 
   constructor(
     private readonly instance: Instance,
@@ -23,7 +23,7 @@ export class Claims {
   stake({ path, version }: Listed): void {
     const record = this.records.get(path);
     if (record?.claim) return;
-    const id = record?.id ?? this.records.ledger.nextId();
+    const id = record?.id ?? this.records.totals.nextId();
     const staked = record ?? { path, id, version, queuedAt: Date.now(), state: 'changed', legs: {} };
     this.records.replace(record, revise(staked, { claim: { ready: this.isReady(record) } }));
   }

@@ -1,11 +1,11 @@
 import { publicPath } from '../source.ts';
-import type { RefusalCode } from './refusal.ts';
+import type { JobErrorCode } from './error.ts';
 
 export const JOB_STATES = ['PENDING', 'ACTIVE', 'VALIDATED', 'FAILED', 'CANCELLED', 'EXPIRED'] as const;
 export type JobState = (typeof JOB_STATES)[number];
 
 /** What a requester says about every job of one request. */
-export interface Terms {
+export interface JobOptions {
   readonly instance: string;
   readonly requester: string;
   readonly requestId?: string;
@@ -16,7 +16,7 @@ export interface Terms {
   readonly ignoreWindow: boolean;
 }
 
-interface Facts extends Terms {
+interface Facts extends JobOptions {
   readonly transferId: string;
   /** The `transferId` of the request's first job. */
   readonly batchId: string;
@@ -28,7 +28,7 @@ interface Facts extends Terms {
   readonly targetChecksum?: string;
   readonly location?: string;
   readonly otherLocations?: readonly string[];
-  readonly code?: RefusalCode;
+  readonly code?: JobErrorCode;
   readonly message?: string;
 }
 

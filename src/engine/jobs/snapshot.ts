@@ -2,7 +2,7 @@ import type { Algorithm } from '../destination.ts';
 import { withFile } from '../disk/open-file.ts';
 import type { Listed, Source } from '../source.ts';
 import type { Job } from './job.ts';
-import { Refusal } from './refusal.ts';
+import { JobError } from './error.ts';
 
 /** A file as it stood when its job started. */
 export interface Snapshot extends Listed {
@@ -18,7 +18,7 @@ export function takeSnapshot(source: Source, { path, checksum }: Job, onRead: ()
     if (checksum) {
       const algorithm = checksum.slice(0, checksum.indexOf(':')) as Algorithm;
       const found = `${algorithm}:${(await file.digest(algorithm)).toString('hex')}`;
-      if (found !== checksum) throw new Refusal('CHECKSUM_MISMATCH', `The file has ${found}, not ${checksum}`);
+      if (found !== checksum) throw new JobError('CHECKSUM_MISMATCH', `The file has ${found}, not ${checksum}`);
     }
     return { path, version: file.version, crc: await file.crc32c() };
   });

@@ -1,7 +1,7 @@
 import type { Entry } from '../../store/store.ts';
 import { leadingNumber, sortable, type Table } from '../../store/table.ts';
 import type { FileRecord } from './record.ts';
-import type { Records } from './records.ts';
+import type { FileTable } from './file-table.ts';
 
 const PAGE = 64;
 
@@ -15,7 +15,7 @@ export class Cursor {
   private upTo = Infinity;
 
   constructor(
-    private readonly records: Records,
+    private readonly records: FileTable,
     index: string,
     private readonly busy: { has(path: string): boolean },
     private readonly reverse = false,

@@ -5,14 +5,14 @@ import { looksAlike, sameVersion, type Version } from '../version.ts';
 import type { Checkpoint, Cleanup, Delivery, Exhaustion, Failure, FileRecord, Hold, Leg } from './record.ts';
 import { failuresOf, isSending, mapLegs, revise, withLeg } from './record.ts';
 import { serverOf } from './destination-key.ts';
-import { ATTENTION, type Records } from './records.ts';
+import { ATTENTION, type FileTable } from './file-table.ts';
 
 const AT_ONCE: Cleanup = { attempts: 0, dueAt: 0, lastError: '' };
 
 /** Every change of state that a file can go through. Each takes the record as it stands, and is atomic. */
 export class Queue {
   constructor(
-    readonly records: Records,
+    readonly records: FileTable,
     private readonly completion: CompletionSettings,
     /** Whether files that were kept are to be looked for at their destinations again. */
     private readonly auditKept: boolean,
@@ -47,8 +47,8 @@ export class Queue {
 
   /** Queues a version in place of any earlier one. Tells whether it looks like new content. */
   offer(path: string, version: Version, queuedAt: number, earlier: FileRecord | undefined): boolean {
-    const record = revise({ path, id: this.records.ledger.nextId(), version, queuedAt, state: 'queued', legs: {} });
-    this.records.ledger.noteQueued(queuedAt);
+    const record = revise({ path, id: this.records.totals.nextId(), version, queuedAt, state: 'queued', legs: {} });
+    this.records.totals.noteQueued(queuedAt);
     if (!earlier) {
       this.records.replace(undefined, record);
       return true;
@@ -98,7 +98,7 @@ export class Queue {
     const cleanup = onExhausted === 'quarantine' && failedDir !== undefined ? AT_ONCE : undefined;
     if (!cleanup) this.counters.files.retained++;
     if (record.state !== 'exhausted') {
-      this.records.ledger.add('givenUp', 1, record.version.size);
+      this.records.totals.add('givenUp', 1, record.version.size);
       this.counters.files.givenUp++;
     }
     const legs = mapLegs(record, ({ done, delivery }) => ({ done, delivery }));
@@ -116,7 +116,7 @@ export class Queue {
 
   /** The source must stay for now. It counts as replicated, since the wait can be long. */
   hold(record: FileRecord, cause: Hold, heldMs: number): void {
-    const cleanup = { attempts: 0, lastError: '', dueAt: this.records.ledger.dueIn(heldMs), cause, heldMs };
+    const cleanup = { attempts: 0, lastError: '', dueAt: this.records.totals.dueIn(heldMs), cause, heldMs };
     if (record.exhaustion) return this.records.replace(record, revise(record, { cleanup }));
     this.count(record);
     this.records.replace(record, revise(record, { state: 'confirmed', cleanup, counted: true }));
@@ -170,7 +170,7 @@ export class Queue {
   }
 
   abandon(destination: string, checkpoint: Checkpoint): void {
-    this.litter(destination).put(sortable(this.records.ledger.nextId()), checkpoint);
+    this.litter(destination).put(sortable(this.records.totals.nextId()), checkpoint);
   }
 
   abandonUploads(record: FileRecord): void {
@@ -196,7 +196,7 @@ export class Queue {
 
   private count(record: FileRecord): void {
     if (record.counted) return;
-    this.records.ledger.addReplicated(record.version.size);
+    this.records.totals.addReplicated(record.version.size);
     this.counters.files.replicated++;
     this.counters.files.bytes += record.version.size;
   }

@@ -1,6 +1,6 @@
 import { Cursor } from '../queue/cursor.ts';
 import type { FileRecord } from '../queue/record.ts';
-import { freshIndex, retryIndex, type Records } from '../queue/records.ts';
+import { freshIndex, retryIndex, type FileTable } from '../queue/file-table.ts';
 
 /** The files that one destination lacks, and which of them goes next. */
 export class Backlog {
@@ -11,7 +11,7 @@ export class Backlog {
   private probes = 0;
 
   constructor(
-    private readonly records: Records,
+    private readonly records: FileTable,
     destination: string,
     running: { has(path: string): boolean },
   ) {
@@ -32,11 +32,11 @@ export class Backlog {
   /** Milliseconds until a file is due: Infinity if there is none. */
   dueIn(): number {
     if (this.fresh.nextDue() !== undefined) return 0;
-    return Math.max(0, (this.retries.nextDue() ?? Infinity) - this.records.ledger.now());
+    return Math.max(0, (this.retries.nextDue() ?? Infinity) - this.records.totals.now());
   }
 
   take(): FileRecord | undefined {
-    return this.retries.take(this.records.ledger.now()) ?? this.fresh.take();
+    return this.retries.take(this.records.totals.now()) ?? this.fresh.take();
   }
 
   /** Probes come from both ends in turn, so that a run of files which are refused does not pass for an outage. */

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { Alarm } from '../../common/alarm.ts';
+import { Timer } from '../../common/timer.ts';
 import { messageOf } from '../../common/errors.ts';
 import { SecretError } from '../../common/secret.ts';
 import { log } from '../../common/log.ts';
@@ -11,9 +11,9 @@ import type { Claimant, Quota, Slots } from '../limits/slots.ts';
 import type { FileRecord } from '../queue/record.ts';
 import { Attempt, Interrupted, Paused } from './attempt.ts';
 import { Backlog } from './backlog.ts';
-import { announceRetry, charge } from './failure.ts';
-import { Janitor } from './janitor.ts';
-import { Link } from './link.ts';
+import { announceRetry, charge } from './retry.ts';
+import { AbandonedUploads } from './abandoned-uploads.ts';
+import { Link } from './circuit-breaker.ts';
 import { transfer } from './transfer.ts';
 
 const STALLED_MS = 2000;
@@ -31,8 +31,8 @@ export class Lane implements Claimant {
   /** As the gate last said. */
   private releasedUpTo: number | undefined;
   private readonly backlog: Backlog;
-  private readonly janitor: Janitor;
-  private readonly alarm: Alarm;
+  private readonly janitor: AbandonedUploads;
+  private readonly alarm: Timer;
   /** Controllers are costly to make, so those that were not aborted serve again. */
   private readonly spareControllers: AbortController[] = [];
   /** The bytes of the running files, each counted up to LARGE_FILE. */
@@ -51,8 +51,8 @@ export class Lane implements Claimant {
     readonly quota: Quota,
   ) {
     this.backlog = new Backlog(context.queue.records, egress.key, this.attempts);
-    this.alarm = new Alarm(context.stopping, () => slots.fill());
-    this.janitor = new Janitor(context, egress);
+    this.alarm = new Timer(context.stopping, () => slots.fill());
+    this.janitor = new AbandonedUploads(context, egress);
     slots.join(this);
   }
 
@@ -162,7 +162,7 @@ export class Lane implements Claimant {
   /** Waits for the store. Once half the transfers do, spacing its commits would only leave the link idle. */
   saved(): Promise<void> {
     const { store } = this.context.queue.records;
-    if (2 * ++this.saving >= this.running) store.hurry();
+    if (2 * ++this.saving >= this.running) store.flushNow();
     return store.commit().finally(() => this.saving--);
   }
 
@@ -210,7 +210,7 @@ export class Lane implements Claimant {
     if (!attempt.signal.aborted) this.spareControllers.push(attempt.controller);
     if (this.running === 0) this.onIdle?.();
     // No more confirmations are coming to share the commit.
-    if (this.sent) this.context.queue.records.store.hurry();
+    if (this.sent) this.context.queue.records.store.flushNow();
     this.slots.release(this);
   }
 
@@ -243,7 +243,7 @@ export class Lane implements Claimant {
   private revive(): void {
     const destination = this.egress.settings.label;
     this.sinceRevivalMs = 0;
-    if (this.context.queue.records.ledger.count('exhausted') === 0) return;
+    if (this.context.queue.records.totals.count('exhausted') === 0) return;
     this.context.queue
       .retryAll(
         ({ exhaustion, cleanup }) =>
@@ -281,7 +281,7 @@ export class Lane implements Claimant {
   private wentDown({ message }: Fault): void {
     const { context, link } = this;
     const { announced } = link;
-    link.failed(message, this.running, context.queue.records.ledger.sendingTime(), context.settings.retry);
+    link.failed(message, this.running, context.queue.records.totals.sendingTime(), context.settings.retry);
     if (announced || !link.announced) return;
     context.emit({ type: 'destination-unreachable', context: namesOf(this.egress.settings), active: true, message });
   }

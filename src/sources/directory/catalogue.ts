@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { ignoreMissing, isDenied, isMissing, messageOf, codeOf } from '../../common/errors.ts';
 import type { IngressSettings } from '../../config/settings.ts';
-import { Refusal } from '../../engine/jobs/refusal.ts';
+import { JobError } from '../../engine/jobs/error.ts';
 import { isSetAside, unclaimedPath, type Catalogue, type Listed, type Span } from '../../engine/source.ts';
 import { versionOf } from '../../engine/version.ts';
 import type { Place } from './discovery.ts';
@@ -23,7 +23,7 @@ export class DirectoryCatalogue implements Catalogue {
 
   async find(written: string): Promise<Listed> {
     const path = posix.normalize(inside(written));
-    const refuse = (why: string): Refusal => new Refusal('PATH_NOT_ALLOWED', `"${written}" ${why}`);
+    const refuse = (why: string): JobError => new JobError('PATH_NOT_ALLOWED', `"${written}" ${why}`);
     if (!this.names.reaches(parentOf(path)) || this.names.refuseFile(path) || isOurs(path)) {
       throw refuse("is left out by the instance's filters");
     }
@@ -39,7 +39,7 @@ export class DirectoryCatalogue implements Catalogue {
       if (!look.isFile()) throw refuse('is not a regular file');
       return { path, version: versionOf(look) };
     }
-    throw new Refusal('FILE_NOT_FOUND', `There is no file "${written}"`);
+    throw new JobError('FILE_NOT_FOUND', `There is no file "${written}"`);
   }
 
   walk(glob: string | undefined, span: Span = { after: '' }): AsyncIterable<Listed> {
@@ -80,7 +80,7 @@ function overlaps({ after, last }: Span, from: string, to: string): boolean {
 
 function inside(path: string): string {
   if (path.startsWith('/') || path.includes('\0') || path.split('/').includes('..')) {
-    throw new Refusal('PATH_NOT_ALLOWED', `"${path}" must be relative to the instance's directory, with no ".."`);
+    throw new JobError('PATH_NOT_ALLOWED', `"${path}" must be relative to the instance's directory, with no ".."`);
   }
   return path.replace(/^(\.\/+)+/, '');
 }
@@ -89,6 +89,6 @@ function compile(glob: string): Matcher {
   try {
     return anyGlob([glob]);
   } catch (error) {
-    throw new Refusal('BAD_ARGS', messageOf(error));
+    throw new JobError('BAD_ARGS', messageOf(error));
   }
 }

@@ -6,7 +6,7 @@ import { log } from '../../common/log.ts';
 import type { IngressSettings } from '../../config/settings.ts';
 import { requireAnswering } from '../../engine/disk/answering.ts';
 import { isSetAside, type LiveIntake, type Source } from '../../engine/source.ts';
-import { Alarm } from '../../common/alarm.ts';
+import { Timer } from '../../common/timer.ts';
 import { Finder } from './finder.ts';
 import { BATCH } from './folder.ts';
 import { Markers } from './markers.ts';
@@ -49,9 +49,9 @@ export class Discovery {
   private awaitingNextScan: (() => void)[] = [];
   private awaitingThisScan: (() => void)[] = [];
 
-  private readonly soon = new Alarm(this.signal, () => this.walk(''));
-  private readonly periodic = new Alarm(this.signal, () => void this.rescan());
-  private readonly rootPoll = new Alarm(this.signal, () => void this.pollRoot());
+  private readonly soon = new Timer(this.signal, () => this.walk(''));
+  private readonly periodic = new Timer(this.signal, () => void this.rescan());
+  private readonly rootPoll = new Timer(this.signal, () => void this.pollRoot());
   private rootIdentity: string | undefined;
   /** On the monotonic clock: when the last scan has come to 1% of the time since. */
   private restedAt = 0;

@@ -1,10 +1,10 @@
-import { Alarm } from '../../common/alarm.ts';
+import { Timer } from '../../common/timer.ts';
 import { BATCH } from './folder.ts';
 
 /** Paths that each wait the same time, so that the order of insertion is the order in which they fall due. */
 export class Waitlist<T> {
   readonly entries = new Map<string, T & { readonly dueAt: number }>();
-  private readonly alarm: Alarm;
+  private readonly alarm: Timer;
   private serving = false;
 
   /** `onDue` never rejects. Entries stay listed while it runs, and are then dropped unless it has added them anew. */
@@ -14,7 +14,7 @@ export class Waitlist<T> {
     private readonly onDue: (paths: string[]) => Promise<void>,
     private readonly onServed: () => void,
   ) {
-    this.alarm = new Alarm(signal, () => void this.serve());
+    this.alarm = new Timer(signal, () => void this.serve());
   }
 
   add(path: string, value: T): void {

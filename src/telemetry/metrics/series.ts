@@ -2,7 +2,7 @@ import { sum } from '../../common/sum.ts';
 import type { Settings } from '../../config/settings.ts';
 import type { Counters } from '../../engine/counters.ts';
 import type { Instance } from '../../engine/instance.ts';
-import { ATTENTION, freshIndex, ledgerOf } from '../../engine/queue/records.ts';
+import { ATTENTION, freshIndex, totalsOf } from '../../engine/queue/file-table.ts';
 import type { Store } from '../../store/store.ts';
 import type { Group, Values } from './metric.ts';
 
@@ -50,14 +50,14 @@ export function readSeries(observed: Observed): Series[] {
 /** Instances that cannot run at present still count, or the lifetime totals would dip. */
 function overall({ settings, store, supervisor }: Observed): Series {
   const ids = new Set([...settings.instances, ...settings.invalid].map(({ id }) => id));
-  const ledgers = [...ids].map((id) => ledgerOf(store, id));
+  const all = [...ids].map((id) => totalsOf(store, id));
   return {
     group: 'fileReplicator',
     dimensions: {},
     levels: {
-      filesReplicated: sum(ledgers, (ledger) => ledger.count('replicated')),
-      bytesReplicated: sum(ledgers, (ledger) => ledger.tally('replicated').bytes),
-      filesFailed: sum(ledgers, (ledger) => ledger.count('givenUp')),
+      filesReplicated: sum(all, (totals) => totals.count('replicated')),
+      bytesReplicated: sum(all, (totals) => totals.tally('replicated').bytes),
+      filesFailed: sum(all, (totals) => totals.count('givenUp')),
     },
     totals: {
       filesReplicatedInterval: sum(supervisor.counters.values(), ({ files }) => files.replicated),
@@ -80,10 +80,10 @@ function discovery({ id, settings, counters, intake: { lastScan } }: Instance): 
 }
 
 function queue({ id, queue: { records }, lanes, space }: Instance): Series {
-  const { ledger } = records;
+  const { totals } = records;
   const sending = [...new Set(lanes.flatMap(({ attempts }) => [...attempts.keys()]))].map((path) => records.get(path));
   const waiting = (state: 'queued' | 'failed'): number =>
-    ledger.count(state) - sending.filter((record) => record?.state === state).length;
+    totals.count(state) - sending.filter((record) => record?.state === state).length;
   const oldest = [`${ATTENTION}/failed`, ...records.destinations.map(freshIndex)]
     .flatMap((index) => records.index(index).page({ limit: 1 }))
     .flatMap(({ value }) => records.get(value)?.queuedAt ?? []);
@@ -93,13 +93,13 @@ function queue({ id, queue: { records }, lanes, space }: Instance): Series {
     levels: {
       queueDepthReady: waiting('queued'),
       queueDepthInProgress: sending.length,
-      queueDepthFailed: ledger.count('failed'),
-      queueDepthExhausted: ledger.count('exhausted'),
+      queueDepthFailed: totals.count('failed'),
+      queueDepthExhausted: totals.count('exhausted'),
       oldestQueuedAgeMs: Math.max(0, ...oldest.map((queuedAt) => Date.now() - queuedAt)),
-      bytesQueued: ledger.tally('queued').bytes + ledger.tally('failed').bytes,
+      bytesQueued: totals.tally('queued').bytes + totals.tally('failed').bytes,
       retryBacklog: waiting('failed'),
       activeWorkers: sum(lanes, (lane) => lane.running),
-      lastSuccessEpochSecs: ledger.lastReplicatedAt && Math.floor(ledger.lastReplicatedAt / 1000),
+      lastSuccessEpochSecs: totals.lastReplicatedAt && Math.floor(totals.lastReplicatedAt / 1000),
       bytesFree: space.freeBytes,
     },
   };
@@ -139,7 +139,7 @@ function schedule({ id, active, gate, counters, queue, lanes }: Instance): Serie
     levels: {
       instanceActive: active,
       windowOpen: open,
-      scheduleSkipped: !open && queue.records.ledger.count('queued', 'failed') > 0,
+      scheduleSkipped: !open && queue.records.totals.count('queued', 'failed') > 0,
       admissionBlocked: lanes.some((lane) => lane.blocked),
     },
   };

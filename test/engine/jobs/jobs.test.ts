@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { appendFileSync, readFileSync, renameSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { singlePass } from '../../../src/app/single-pass.ts';
+import { singlePass } from '../../../src/app/once.ts';
 import { Fault } from '../../../src/engine/destination.ts';
 import { Folder } from '../../../src/sources/directory/folder.ts';
 import { jobRig, SHUT } from '../../support/jobs.ts';

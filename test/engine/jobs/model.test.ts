@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { jobsOf } from '../../../src/app/jobs.ts';
+import { jobsOf } from '../../../src/app/features/jobs.ts';
 import { Fault } from '../../../src/engine/destination.ts';
 import { isOpen, type JobState } from '../../../src/engine/jobs/job.ts';
 import type { Reservations } from '../../../src/engine/jobs/reservations.ts';
-import { Desk } from '../../../src/engine/jobs/desk.ts';
+import { JobRunner } from '../../../src/engine/jobs/runner.ts';
 import { jobRig } from '../../support/jobs.ts';
 import { tapWire, untilAborted } from '../../support/rig.ts';
 
@@ -136,9 +136,9 @@ test('limits hold and no reservation leaks, in any order of request, cancel, fai
   vi.useFakeTimers({ toFake: ['Date'], shouldAdvanceTime: true });
   onTestFinished(() => void vi.useRealTimers());
   const wire = tapWire();
-  const { start } = Desk.prototype;
+  const { start } = JobRunner.prototype;
   let overdrawn = 0;
-  const spy = vi.spyOn(Desk.prototype, 'start').mockImplementation(function (this: Desk, job) {
+  const spy = vi.spyOn(JobRunner.prototype, 'start').mockImplementation(function (this: JobRunner, job) {
     start.call(this, job);
     const held = [...(this as unknown as { reservations: Reservations }).reservations.held];
     const own = held.filter((other) => other.job.requester === job.requester);
@@ -160,11 +160,11 @@ test('limits hold and no reservation leaks, in any order of request, cancel, fai
       wire.tap = undefined;
       for (const decide of world.hanging) decide();
       const jobs = await world.jobs();
-      await until(() => (jobs.tick(0), jobs.book.open === 0 && world.site.component().store.settled));
+      await until(() => (jobs.tick(0), jobs.table.open === 0 && world.site.component().store.settled));
       await compare(model, world);
       expect([overdrawn, jobs.reservations.held.size]).toEqual([0, 0]);
       for (const { id, queue } of world.site.component().supervisor.running) {
-        expect(jobs.book.demands(id).page({ limit: 1 })).toEqual([]);
+        expect(jobs.table.demands(id).page({ limit: 1 })).toEqual([]);
         expect(FILES.filter((path) => queue.records.get(path)?.claim)).toEqual([]);
       }
     } finally {

@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import { gunzipSync } from 'node:zlib';
 import aws4 from 'aws4';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { openCloudWatch } from '../../../src/app/cloudwatch.ts';
+import { openCloudWatch } from '../../../src/app/features/cloudwatch.ts';
 import type { Metric } from '../../../src/telemetry/metrics/metric.ts';
 import { captureLog, settingsOf } from '../../support/greengrass.ts';
 import { listen, LOOPBACK } from '../../support/processes.ts';

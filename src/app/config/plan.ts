@@ -1,0 +1,21 @@
+import type { InstanceSettings, Settings } from '../../config/settings.ts';
+import type { Plan } from '../../engine/instance.ts';
+import type { BudgetPlan } from '../../engine/limits/budget.ts';
+import { compileBandwidth, compilePeriod, compileSchedule } from '../../schedule/schedule.ts';
+
+/** A single pass was asked for now, so it has no schedule. Its caps and allowances hold all the same. */
+export async function planInstance(settings: InstanceSettings, scheduled: boolean): Promise<Plan> {
+  const schedule = await compileSchedule(settings.schedule, settings.timezone);
+  const budget = await planBudget(settings.limits, settings.timezone);
+  return { settings, schedule: scheduled ? schedule : { mode: 'immediate' }, budget };
+}
+
+export async function planBudget(
+  { maxBandwidth, allowance }: Settings['limits'],
+  timezone: string,
+): Promise<BudgetPlan> {
+  return {
+    rateAt: await compileBandwidth(maxBandwidth, timezone),
+    allowance: allowance && { ...allowance, periodEnd: await compilePeriod(allowance.per, timezone) },
+  };
+}

@@ -1,0 +1,71 @@
+import { codeOf, messageOf, UsageError } from '../../common/errors.ts';
+import { resolveSettings, type Context, type InstanceSettings, type Settings } from '../../config/settings.ts';
+import { Names } from '../../sources/directory/names.ts';
+import { askDirectories } from '../directories.ts';
+import { findOverlap } from './overlaps.ts';
+import { planBudget, planInstance } from './plan.ts';
+
+const DEFAULTS = 'component.global.defaults';
+
+/**
+ * Every check of a configuration that needs no destination: the schema, schedules, globs and overlaps. Throws a
+ * UsageError for a fault outside the instances. An instance with a fault of its own is listed in `invalid`.
+ */
+export async function checkConfiguration(document: unknown, context: Context): Promise<Settings> {
+  const settings = await checkEachAlone(document, context);
+  await askDirectories(settings.instances);
+  return sift(settings, (instance) => {
+    const others = settings.instances.filter((other) => other !== instance);
+    try {
+      return findOverlap(instance, others);
+    } catch (error) {
+      // A directory that cannot be looked at may heal. The instance is checked again before it starts.
+      if (codeOf(error) === undefined) throw error;
+      return undefined;
+    }
+  });
+}
+
+/** Leaves out overlaps, which depend on the state of the disk as well as on the document. */
+export async function checkEachAlone(document: unknown, context: Context): Promise<Settings> {
+  const settings = resolveSettings(document, context);
+  await planBudget(settings.limits, settings.timezone).catch((error: unknown) => {
+    throw located(error, 'component.global', DEFAULTS);
+  });
+  return sift(settings, async (instance) => {
+    const path = settings.instancePaths.get(instance.id) ?? instance.id;
+    await planInstance(instance, true).catch((error: unknown) => {
+      throw located(error, path, instance.timezone === settings.timezone ? DEFAULTS : `${path}.schedule`);
+    });
+    try {
+      new Names(instance.ingress, instance.ingress.path, []);
+      return undefined;
+    } catch (error) {
+      return `${path}.ingress: ${messageOf(error)}`;
+    }
+  });
+}
+
+/** A fault in a schedule or a limit begins with its key. This gives that key its full path. */
+function located(cause: unknown, parent: string, parentOfZone: string): UsageError {
+  const message = messageOf(cause);
+  return new UsageError(`${message.startsWith('timezone') ? parentOfZone : parent}.${message}`, { cause });
+}
+
+/** Undefined if there are none. */
+export function describeFaults(faults: Settings['invalid']): string | undefined {
+  return faults.map(({ id, reason }) => `Instance ${id}: ${reason}`).join('; ') || undefined;
+}
+
+type Check = (instance: InstanceSettings) => Promise<string | undefined> | string | undefined;
+
+async function sift(settings: Settings, faultOf: Check): Promise<Settings> {
+  const instances: InstanceSettings[] = [];
+  const invalid = [...settings.invalid];
+  for (const instance of settings.instances) {
+    const reason = await Promise.resolve(instance).then(faultOf).catch(messageOf);
+    if (reason === undefined) instances.push(instance);
+    else invalid.push({ id: instance.id, reason });
+  }
+  return { ...settings, instances, invalid };
+}

@@ -1,0 +1,41 @@
+import { gzipSync } from 'node:zlib';
+import aws4 from 'aws4';
+import type { AwsCredentialSource } from '../../common/aws-credentials.ts';
+import type { Settings } from '../../config/settings.ts';
+import { HttpClient } from '../../destinations/http-client/client.ts';
+import { CredentialCache } from '../../destinations/credential-cache.ts';
+import { CloudWatch, type CloudWatchApi } from '../../telemetry/metrics/cloudwatch.ts';
+
+/** A request is a few kilobytes once compressed. */
+const REQUEST_MS = 60_000;
+
+/** Gives the CloudWatch target the HTTP client and the credentials that S3 uses. */
+export function openCloudWatch(
+  { namespace, targetConfig }: Settings['metricEmission'],
+  source: AwsCredentialSource,
+): CloudWatch {
+  const { env } = process;
+  const region = targetConfig.region ?? (env.AWS_REGION || env.AWS_DEFAULT_REGION);
+  if (!region) throw new Error('set metricEmission.targetConfig.region, since AWS_REGION is not set');
+  const usual = `https://monitoring.${region}.amazonaws.com${region.startsWith('cn-') ? '.cn' : ''}`;
+  const url = new URL(targetConfig.endpointUrl ?? (env.AWS_ENDPOINT_URL_CLOUDWATCH || env.AWS_ENDPOINT_URL || usual));
+  const client = new HttpClient(url);
+  const cache = new CredentialCache('AWS', source);
+
+  const post: CloudWatchApi['post'] = async (form) => {
+    const signal = AbortSignal.timeout(REQUEST_MS);
+    const credentials = cache.peek(Date.now()) ?? (await cache.fetch(signal));
+    const request = { method: 'POST', path: url.pathname, body: gzipSync(form) };
+    const unsigned = {
+      host: url.host,
+      'content-type': 'application/x-www-form-urlencoded',
+      'content-encoding': 'gzip',
+      'content-length': request.body.length,
+    };
+    const { headers = {} } = aws4.sign({ ...request, service: 'monitoring', region, headers: unsigned }, credentials);
+    const reply = await client.request({ ...request, headers, signal });
+    if (reply.status === 403) cache.forget(credentials);
+    return reply;
+  };
+  return new CloudWatch({ post, close: () => client.close() }, namespace);
+}

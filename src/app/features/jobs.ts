@@ -1,0 +1,24 @@
+import type { JobScheduler } from '../../engine/jobs/scheduler.ts';
+import type { Feature, Runtime } from '../runtime.ts';
+
+const opened = new WeakMap<Runtime, JobScheduler>();
+
+/** Loaded by the first verb that needs it, so a component that nobody asks for files does not carry it. */
+export async function jobsOf(runtime: Runtime): Promise<JobScheduler> {
+  const { JobScheduler } = await import('../../engine/jobs/scheduler.ts');
+  if (runtime.phase === 'stopping') throw new Error('The component is stopping');
+  const { store, emit, supervisor } = runtime;
+  const context = { store, emit, limits: () => runtime.settings.jobs, instances: () => supervisor.running };
+  const jobs = opened.get(runtime) ?? new JobScheduler(context);
+  opened.set(runtime, jobs);
+  return jobs;
+}
+
+/** Takes up the jobs of earlier runs. */
+export const jobs: Feature = (runtime) =>
+  Promise.resolve({
+    async ready() {
+      if (runtime.store.get('jobs/totals')) await jobsOf(runtime);
+    },
+    close: () => opened.get(runtime)?.close(),
+  });

@@ -1,0 +1,133 @@
+import { lstatSync, type Stats } from 'node:fs';
+import { dirname } from 'node:path';
+import { ignoreMissing } from '../../common/errors.ts';
+import { waitForTurn } from '../../common/turns.ts';
+import { osPath } from '../../fs/byte-names.ts';
+import type { InstanceContext } from '../context.ts';
+import { eagerRename } from '../disk/calls.ts';
+import { exists, flushDirectory, statOf } from '../disk/durable.ts';
+import type { FileRecord, Hold } from '../queue/record.ts';
+import { looksAlike, sameVersion, versionOf, type Version } from '../version.ts';
+import { asidePath, putBack } from './aside.ts';
+import { holdOn } from './hold.ts';
+import { discardCopy } from './move.ts';
+
+/** A busy event loop hears back from the thread pool only once a turn, so a few at a time would fall behind. */
+const CALLS_AT_ONCE = 128;
+
+/** One source on its way out of the ingress. */
+export class Removal {
+  /** `absent`: it went before a crash, or by another hand. */
+  state: 'inPlace' | 'aside' | 'taken' | 'absent' | 'changed' | 'held' | 'failed' = 'inPlace';
+  hold: Hold | undefined;
+  /** From just before it was set aside. */
+  stats: Stats | undefined;
+  error: unknown;
+  /** Where it went, if it was moved rather than deleted. */
+  movedTo: string | undefined;
+  readonly aside: string;
+
+  constructor(readonly record: FileRecord) {
+    this.aside = asidePath(record);
+  }
+
+  fail(error: unknown): void {
+    this.state = 'failed';
+    this.error = error;
+  }
+}
+
+/**
+ * Takes files out of the ingress, each only if it is still the recorded version: rename it aside, check it, and
+ * hand it to `dispose`. In every other case, and if `dispose` fails, it gets its name back. The files go together
+ * so that they share the flushes. Never rejects.
+ */
+export async function removeIfUnchanged(
+  context: InstanceContext,
+  removals: readonly Removal[],
+  dispose: (removal: Removal, path: string) => Promise<void>,
+): Promise<void> {
+  const { root } = context.source;
+  const those = (state: Removal['state']): Removal[] => removals.filter((removal) => removal.state === state);
+
+  await each(those('inPlace'), (removal) => setAside(context, removal));
+
+  // Nobody can open them any more. So any writer either shows as one now, or has left its mark on the file.
+  const aside = those('aside');
+  const checkAndDispose = async (removal: Removal): Promise<void> => {
+    const path = `${root}/${removal.aside}`;
+    if (isHeld(context, removal, removal.aside, removal.stats ?? lstatSync(osPath(path)))) return;
+    const unchanged = survivedRename(statOf(path), removal.record.version);
+    if (unchanged) await dispose(removal, path);
+    removal.state = unchanged ? 'taken' : 'changed';
+  };
+  await each(those('aside'), checkAndDispose);
+  const staying = aside.filter(({ state }) => state !== 'taken');
+  await each(staying, (removal) => restore(context, removal));
+
+  // Otherwise a power cut could bring a file back after we have forgotten that it was delivered.
+  const taken = those('taken');
+  const directories = new Set(taken.map(({ record }) => dirname(record.path)));
+  await Promise.all([...directories].map((path) => flushDirectory(`${root}/${path}`).catch(ignoreMissing))).catch(
+    (error: unknown) => taken.forEach((removal) => removal.fail(error)),
+  );
+}
+
+/** Runs a step for many at a time. A failure is that file's alone. */
+export async function each(removals: readonly Removal[], step: (removal: Removal) => unknown): Promise<void> {
+  const waiting = removals.values();
+  const work = async (): Promise<void> => {
+    for (const removal of waiting) {
+      for (let turn; (turn = waitForTurn());) await turn;
+      try {
+        const stepping = step(removal);
+        if (stepping instanceof Promise) await stepping;
+      } catch (error) {
+        removal.fail(error);
+      }
+    }
+  };
+  await Promise.all(removals.slice(0, CALLS_AT_ONCE).map(work));
+}
+
+function isHeld(context: InstanceContext, removal: Removal, at: string, stats: Stats): boolean {
+  removal.hold = holdOn(context, removal.record, at, stats);
+  if (removal.hold) removal.state = 'held';
+  return removal.hold !== undefined;
+}
+
+async function setAside(context: InstanceContext, removal: Removal): Promise<void> {
+  const { source, volumes, settings } = context;
+  const { path, version } = removal.record;
+  const [original, aside] = [`${source.root}/${path}`, `${source.root}/${removal.aside}`];
+  const stats = statOf(original);
+  if (stats && sameVersion(stats, version)) {
+    // A file that must stay is not renamed at all, since its producer may open it by name at any moment.
+    if (isHeld(context, removal, path, stats)) return;
+    removal.stats = stats;
+    await eagerRename(source.local, osPath(original), osPath(aside));
+  } else if (exists(aside)) {
+    await discardCopy(removal.aside, settings.completion);
+  } else {
+    volumes.requireMounted(settings.ingress.path);
+    removal.state = stats ? 'changed' : 'absent';
+    return;
+  }
+  removal.state = 'aside';
+}
+
+function restore({ source, queue }: InstanceContext, removal: Removal): void {
+  const { record, aside } = removal;
+  if (!exists(`${source.root}/${aside}`)) return;
+  const path = putBack(source.root, aside, record.path);
+  const stats = statOf(`${source.root}/${path}`);
+  const current = queue.current(record);
+  if (path !== record.path) source.recheck(path);
+  else if (current && stats && survivedRename(stats, record.version)) return queue.restamp(current, versionOf(stats));
+  removal.state = 'changed';
+}
+
+/** A rename alters the change time, so that cannot be compared. */
+function survivedRename(now: Version | undefined, before: Version): boolean {
+  return now?.ino === before.ino && looksAlike(now, before);
+}

@@ -1,0 +1,60 @@
+import type { Catalogue, Listed, Span } from '../source.ts';
+import { JobError } from './error.ts';
+
+const MAX_FILES_PER_REQUEST = 1000;
+
+/** Which files are meant. `since` and `until` bound the modification time, in epoch ms. */
+export interface Selection {
+  readonly path?: string;
+  readonly glob?: string;
+  readonly since?: number;
+  readonly until?: number;
+}
+
+const byPath = (a: Listed, b: Listed): number => (a.path < b.path ? -1 : 1);
+
+/** The files of a request, by name. */
+export async function selectFiles(catalogue: Catalogue, selection: Selection): Promise<Listed[]> {
+  const { path, glob } = selection;
+  const files: Listed[] = [];
+  for await (const file of path === undefined ? catalogue.walk(glob) : [await findAsListed(catalogue, path)]) {
+    if (inPeriod(file, selection) && files.push(file) > MAX_FILES_PER_REQUEST) {
+      throw new JobError('BAD_ARGS', `More than ${MAX_FILES_PER_REQUEST} files match: narrow the glob or the period`);
+    }
+  }
+  if (files.length === 0) throw new JobError('FILE_NOT_FOUND', 'No file matches the request');
+  return files.sort(byPath);
+}
+
+/** The first `limit` files by name that come after `after`. It never holds more than twice as many. */
+export async function listFiles(
+  catalogue: Catalogue,
+  selection: Selection,
+  after: string,
+  limit: number,
+): Promise<Listed[]> {
+  let files: Listed[] = [];
+  const span: Span = { after };
+  for await (const file of catalogue.walk(selection.glob, span)) {
+    if (!inPeriod(file, selection) || files.push(file) < 2 * limit) continue;
+    files = files.sort(byPath).slice(0, limit);
+    span.last = files.at(-1)?.path;
+  }
+  return files.sort(byPath).slice(0, limit);
+}
+
+/**
+ * Filters judge a path as it is written, and some file systems open a file under other spellings: another letter case,
+ * a short name, a final dot. So only the spelling that its directory lists will do.
+ */
+async function findAsListed(catalogue: Catalogue, written: string): Promise<Listed> {
+  const { path } = await catalogue.find(written);
+  for await (const file of catalogue.walk(undefined, { after: path.slice(0, -1), last: path })) {
+    if (file.path === path) return file;
+  }
+  throw new JobError('FILE_NOT_FOUND', `There is no file "${written}"`);
+}
+
+function inPeriod({ version: { mtimeMs } }: Listed, { since = -Infinity, until = Infinity }: Selection): boolean {
+  return mtimeMs >= since && mtimeMs < until;
+}
