@@ -11,6 +11,7 @@ import { Table } from '../store/table.ts';
 import { Outlets } from '../telemetry/outlets.ts';
 import { ActiveAlarms } from './active-alarms.ts';
 import { controlSocket } from './features/control-socket.ts';
+import type { EgressNeeds } from './egress.ts';
 import { eventLog } from './event-log.ts';
 import { health } from './features/health.ts';
 import { jobs } from './features/jobs.ts';
@@ -36,7 +37,7 @@ const FEATURES: Record<string, Feature> = {
   'The control socket': controlSocket,
 };
 
-export interface ComponentOptions {
+export interface ComponentOptions extends Pick<EgressNeeds, 'openDestination'> {
   readonly platform: Platform;
   readonly stateDirectory: string;
   readonly logDirectory?: string;
@@ -87,6 +88,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
       volumes: new Volumes(store),
       awsCredentials: platform.awsCredentials,
       secrets,
+      openDestination: options.openDestination,
       budget,
       counters: new Map(),
       get diskLowPercent() {

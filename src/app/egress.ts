@@ -11,12 +11,14 @@ export interface EgressNeeds {
   readonly volumes: Pick<Volumes, 'requireMounted'>;
   readonly awsCredentials: AwsCredentialSource;
   readonly secrets: SecretReader;
+  /** Takes the place of the built-in `openDestination`. */
+  readonly openDestination?: typeof openDestination;
 }
 
 export async function openEgresses(egresses: readonly EgressSettings[], needs: EgressNeeds): Promise<Egress[]> {
   const opened: Egress[] = [];
   for (const settings of egresses) {
-    const destination = await openDestination(settings, needs);
+    const destination = await (needs.openDestination ?? openDestination)(settings, needs);
     const key = destinationKey(settings.type, destination.address, settings.prefix);
     const twin = opened.find((other) => other.key === key);
     if (twin) throw new Error(`egress ${settings.name} and ${twin.settings.name} write to the same place`);
@@ -26,7 +28,7 @@ export async function openEgresses(egresses: readonly EgressSettings[], needs: E
 }
 
 /** A protocol's code is loaded only if the configuration uses it. */
-async function openDestination(settings: EgressSettings, needs: EgressNeeds): Promise<Destination> {
+export async function openDestination(settings: EgressSettings, needs: EgressNeeds): Promise<Destination> {
   switch (settings.type) {
     case 'local':
       return new LocalDestination(settings, needs.volumes);

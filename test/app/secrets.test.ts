@@ -4,7 +4,6 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { startComponent } from '../../src/app/component.ts';
 import { secretReader } from '../../src/app/secrets.ts';
 import { SecretError } from '../../src/common/secret.ts';
-import { LocalDestination } from '../../src/destinations/local.ts';
 import { Vault } from '../../src/platform/vault/vault.ts';
 import { captureLog, connectTo, settingsOf } from '../support/greengrass.ts';
 import { startNucleus, type Mode } from '../support/nucleus/nucleus.ts';
@@ -78,9 +77,10 @@ test('keys rotated in the cloud reach a running component through Secret Manager
 });
 
 test("a destination that passes on a secret's error is down, and its files are not blamed", async () => {
-  const send = vi.spyOn(LocalDestination.prototype, 'send').mockRejectedValue(new SecretError('no such secret'));
-  onTestFinished(() => send.mockRestore());
-  const box = await rig().start();
+  const box = rig();
+  box.onDestination = (destination) =>
+    vi.spyOn(destination, 'send').mockRejectedValue(new SecretError('no such secret'));
+  await box.start();
   box.drop({ 'a.txt': 'a' });
   await expect.poll(() => box.eventsOf('destination-unreachable')).not.toEqual([]);
 });

@@ -44,7 +44,7 @@ describe.each(MODES)('on the %s nucleus', (mode) => {
 
   it('adds, changes and removes an instance without disturbing the upload of another', async () => {
     const [wire, held] = [tapWire(), gate()];
-    wire.tap = (_, { record }) => record.path === 'large' && wire.bytes > LARGE / 2 && held.opened;
+    wire.tap = (_, { name }) => name === 'large' && wire.bytes > LARGE / 2 && held.opened;
     const { box, configuration } = await deployed();
     onTestFinished(held.open);
     box.drop({ large: noise(LARGE) });

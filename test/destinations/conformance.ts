@@ -50,11 +50,11 @@ export function conforms(title: string, makeTarget: () => Awaitable<Target>) {
     /** Resolves when the first chunk has been acknowledged and the second is on its way. */
     const inMidFile = (then: NonNullable<typeof wire.tap>) =>
       new Promise<void>((resolve) => {
-        wire.tap = (chunk, attempt) => {
-          if (target.startsOver ? wire.bytes < target.chunkBytes : !attempt.saved?.acknowledged) return undefined;
+        wire.tap = (chunk, upload) => {
+          if (target.startsOver ? wire.bytes < target.chunkBytes : !upload.acknowledged) return undefined;
           wire.tap = undefined;
           resolve();
-          return then(chunk, attempt);
+          return then(chunk, upload);
         };
       });
     return { target, wire, component, large, holds, inMidFile };

@@ -1,5 +1,4 @@
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
-import type { Attempt } from '../../src/engine/transfer/attempt.ts';
 import { APACHE } from '../support/apache.ts';
 import { installAzurite } from '../support/azurite.ts';
 import { describeWith } from '../support/debian-suite.ts';
@@ -42,8 +41,8 @@ await describeWith('all seven destinations', 'OpenSSH, ProFTPD, Apache and Azuri
     const content = noise(300_000);
     const holds = async ({ read }: (typeof places)[0]) =>
       Object.entries(await read()).map(([name, bytes]) => [name, bytes.equals(content)]);
-    const sent = new Map<Attempt['counters'], number>();
-    tapWire().tap = ({ length }, { counters }) => void sent.set(counters, (sent.get(counters) ?? 0) + length);
+    const sent = new Map<string, number>();
+    tapWire().tap = ({ length }, { destination }) => void sent.set(destination, (sent.get(destination) ?? 0) + length);
     const component = rig({ egress });
     const receipts = () =>
       component

@@ -73,7 +73,7 @@ it('lets a small file pass a large one that is trying again', async () => {
   const hold = gate();
   onTestFinished(hold.open);
   await new Promise<void>((held) => {
-    wire.tap = (_, { saved }) => (saved?.acknowledged ? (held(), hold.opened) : undefined);
+    wire.tap = (_, { acknowledged }) => (acknowledged ? (held(), hold.opened) : undefined);
   });
   component.drop({ small: 's' });
   await component.replicated(1);
@@ -91,8 +91,8 @@ it('sends a file that filled the destination once there is room, and clears the 
 
 it('counts the parts of a file that had to start over once as progress', async () => {
   const component = rig({ retry: { giveUpAfter: '1ms' } });
-  tapWire().tap = (_, { number, saved }) => {
-    if (number > 2 || !saved?.acknowledged) return;
+  tapWire().tap = (_, { number, acknowledged }) => {
+    if (number > 2 || !acknowledged) return;
     if (number === 1) for (const part of listTree(component.outbox)) rmSync(join(component.outbox, part));
     throw new Fault('outage', 'The link dropped');
   };

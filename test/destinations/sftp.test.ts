@@ -121,7 +121,7 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     const cramped = await startOpenSsh(programs, { fileLimit: chunkBytes });
     onTestFinished(cramped.stop);
     const [wire, hold] = [tapWire(), gate()];
-    wire.tap = (_, { record }) => (record.path === 'small' ? hold.opened : undefined);
+    wire.tap = (_, { name }) => (name === 'small' ? hold.opened : undefined);
     const retry = { baseDelayMs: 86_400_000, maxDelayMs: 86_400_000 };
     const { component, failure } = sending({ large: noise(chunkBytes * 2), small: 's' }, {}, { retry }, cramped);
     await component.start();
@@ -138,10 +138,16 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     const { component, baseDir } = sending({ held: 'h', other: 'o' });
     const held = vi.waitUntil(() => listTree(baseDir).length === 2, 20_000);
     let interrupted: Promise<unknown> | undefined;
-    wire.tap = async (_, { name, controller, signal }) => {
+    const controller = new AbortController();
+    component.onDestination = (destination) => {
+      const send = destination.send.bind(destination);
+      destination.send = (upload) =>
+        send(upload.name.endsWith('other') || interrupted ? upload : { ...upload, signal: controller.signal });
+    };
+    wire.tap = async (_, { name }) => {
       await held;
       if (name.endsWith('other') || interrupted) return;
-      interrupted = untilAborted(signal);
+      interrupted = untilAborted(controller.signal);
       controller.abort(new Error('called off'));
       await interrupted;
     };

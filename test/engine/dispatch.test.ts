@@ -18,9 +18,9 @@ describe('an outage', () => {
     const component = rig({ retry: { maxAttempts: 2 } });
     const wire = tapWire();
     const probes: { path: string; running: number }[] = [];
-    wire.tap = (_, { record }) => {
+    wire.tap = (_, { name }) => {
       const { inProgressCount: running, destinations } = component.status();
-      if (component.eventsOf('destination-unreachable').length > 0) probes.push({ path: record.path, running });
+      if (component.eventsOf('destination-unreachable').length > 0) probes.push({ path: name, running });
       expect(destinations).toHaveLength(1);
       return down();
     };
@@ -84,7 +84,7 @@ describe('an outage', () => {
 
   it('is not what a run of refused files is', async () => {
     const component = rig({ limits: { maxConcurrentFiles: 4 }, retry: { baseDelayMs: 20, maxDelayMs: 60_000 } });
-    tapWire().tap = (_, { record }) => (record.path.startsWith('bad') ? down() : undefined);
+    tapWire().tap = (_, { name }) => (name.startsWith('bad') ? down() : undefined);
     component.drop({ ...numbered(20, 'bad'), ...numbered(50, 'good') });
     await (await component.start()).replicated(50);
     expect(listTree(component.inbox)).toEqual(Object.keys(numbered(20, 'bad')));
@@ -95,7 +95,7 @@ describe('a fault of one file', () => {
   it('holds up no other, ends at maxAttempts, and is tried again on a trigger', async () => {
     const component = rig({ retry: { maxAttempts: 3 }, limits: { maxConcurrentFiles: 1 } });
     const wire = tapWire();
-    wire.tap = (_, { record }) => (record.path === 'bad' ? Promise.reject(new Error('no good')) : undefined);
+    wire.tap = (_, { name }) => (name === 'bad' ? Promise.reject(new Error('no good')) : undefined);
     component.drop({ bad: 'bad', ...numbered(3) });
     await (await component.start()).replicated(3);
     const exhausted = {
@@ -118,7 +118,7 @@ describe('a fault of one file', () => {
   it('is reported when the file vanishes before it is sent', async () => {
     const component = rig({ limits: { maxConcurrentFiles: 1 } });
     const wire = tapWire();
-    wire.tap = (_, { record }) => rmSync(join(component.inbox, record.path === 'a' ? 'b' : 'a'));
+    wire.tap = (_, { name }) => rmSync(join(component.inbox, name === 'a' ? 'b' : 'a'));
     component.drop({ a: 'a', b: 'b' });
     await (await component.start()).drained();
     expect(component.eventsOf('file-vanished')).toHaveLength(1);
@@ -202,7 +202,7 @@ describe('admission', () => {
     const other = rig();
     component.config.component.global.limits = { maxConcurrentFiles: 4 };
     component.config.component.instances.b = other.instance;
-    tapWire().tap = (_, { record, signal }) => (record.path.startsWith('f') ? untilAborted(signal) : undefined);
+    tapWire().tap = (_, { name, signal }) => (name.startsWith('f') ? untilAborted(signal) : undefined);
     component.drop(numbered(10));
     await component.start();
     await expect.poll(() => component.status().inProgressCount).toBe(4);

@@ -2,9 +2,8 @@ import { readdirSync, statSync, writeFileSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { Fault } from '../../src/engine/destination.ts';
+import { Fault, type Upload } from '../../src/engine/destination.ts';
 import { RateCap } from '../../src/engine/limits/rate-cap.ts';
-import { Attempt } from '../../src/engine/transfer/attempt.ts';
 import { gate, noise, rig, tapWire, untilAborted, verbsOf } from '../support/rig.ts';
 import { startS3 } from '../support/s3/server.ts';
 import { listTree, readTree } from '../support/scratch.ts';
@@ -138,11 +137,13 @@ describe('a window that closes', () => {
     const wire = Object.assign(tapWire(), { holdAt });
     let door = gate();
     let held = false;
-    wire.tap = (_, { signal }) => {
+    const hold = ({ signal }: Upload) => {
       if (wire.bytes < wire.holdAt) return undefined;
       held = true;
       return Promise.race([door.opened, untilAborted(signal)]);
     };
+    wire.tap = (_, upload) => hold(upload);
+    wire.tapReadBack = hold;
     component.drop({ a: content });
     await component.start();
     return Object.assign(component, {
@@ -159,7 +160,6 @@ describe('a window that closes', () => {
         [door, held, wire.bytes, wire.holdAt] = [gate(), false, 0, after];
         stepTo('2027-03-01T05:55:00Z');
       },
-      acknowledged: () => Object.values(component.running().queue.records.get('a')!.legs)[0]?.checkpoint?.acknowledged,
     });
   }
 
@@ -190,12 +190,6 @@ describe('a window that closes', () => {
 
   it('lets the read-back after the last chunk finish', async () => {
     const { egress } = await web(inChunks);
-    const received = Attempt.prototype.received;
-    const spy = vi.spyOn(Attempt.prototype, 'received').mockImplementation(async function (this: Attempt, bytes) {
-      await component.wire.tap!(content, this);
-      return received.call(this, bytes);
-    });
-    onTestFinished(() => spy.mockRestore());
     const component = await sending(egress, content.length);
     await component.close();
     await component.replicated(1);
@@ -212,17 +206,17 @@ describe('a window that closes', () => {
     const component = await sending(undefined, 1, { limits: { maxBandwidth: '2MB/s' } });
     await component.close();
     expect(component.wire.bytes).toBeLessThan(content.length);
-    expect(component.acknowledged()).toBe(component.wire.bytes);
+    expect(component.wire.acknowledged).toBe(component.wire.bytes);
   });
 
   it('pauses chunks at once, but not twice in a row before the first is acknowledged', async () => {
     const component = await sending((await web(inChunks)).egress, 0);
     await component.close();
-    expect([component.wire.bytes, component.acknowledged()]).toEqual([0, 0]);
+    expect([component.wire.bytes, component.wire.acknowledged]).toEqual([0, 0]);
     for (const acknowledged of [CHUNK / 2, CHUNK / 2 + CHUNK / 4]) {
       component.reopen(0);
       await component.close();
-      expect(component.acknowledged()).toBe(acknowledged);
+      expect(component.wire.acknowledged).toBe(acknowledged);
     }
     component.reopen(CHUNK);
     await component.close();

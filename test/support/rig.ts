@@ -1,16 +1,20 @@
 import { createCipheriv } from 'node:crypto';
 import { mkdirSync, renameSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { expect, onTestFinished, vi } from 'vitest';
+import { expect, onTestFinished } from 'vitest';
 import { startComponent, type Component } from '../../src/app/component.ts';
+import { openDestination } from '../../src/app/egress.ts';
 import { log } from '../../src/common/log.ts';
 import { dispatch } from '../../src/control/dispatch.ts';
 import { createVerbs } from '../../src/control/verbs.ts';
+import type { Destination } from '../../src/engine/destination.ts';
 import type { EngineEvent, EventType } from '../../src/engine/events.ts';
-import { Attempt } from '../../src/engine/transfer/attempt.ts';
 import type { Platform } from '../../src/platform/platform.ts';
 import { expectValidEngineEvent, expectValidStatus } from './schemas.ts';
 import { listTree, scratch, writeTree } from './scratch.ts';
+import { tapped, type Tallies } from './wire.ts';
+
+export { tapWire } from './wire.ts';
 
 /** Bytes that look random and are the same for the same seed. */
 export function noise(length: number, seed = 0) {
@@ -33,24 +37,6 @@ export function untilAborted(signal: AbortSignal) {
   });
 }
 
-type Tap = (chunk: Buffer, attempt: Attempt) => unknown;
-
-/** Sits between the engine and every destination: counts bytes, and lets a test alter, hold or fail a chunk. */
-export function tapWire() {
-  const wire = { bytes: 0, tap: undefined as Tap | undefined };
-  const pump = Attempt.prototype.pump;
-  const spy = vi.spyOn(Attempt.prototype, 'pump').mockImplementation(function (this: Attempt, write, range) {
-    const tapped = async (chunk: Buffer) => {
-      const replacement = await wire.tap?.(chunk, this);
-      wire.bytes += chunk.length;
-      await write(Buffer.isBuffer(replacement) ? replacement : chunk);
-    };
-    return pump.call(this, tapped, range);
-  });
-  onTestFinished(() => spy.mockRestore());
-  return wire;
-}
-
 type Section = Record<string, unknown>;
 type Overrides = Section & { ingress?: Section; completion?: Section; retry?: Section };
 
@@ -70,6 +56,7 @@ export function rig(overrides: Overrides | ((root: string) => Overrides) = {}) {
   const config = { component: { global: {} as Section, instances: { a: instance } as Record<string, Section> } };
   const events: EngineEvent[] = [];
   const logged: string[] = [];
+  const tallies: Tallies = new Map();
   let component: Component | undefined;
 
   const self = {
@@ -81,6 +68,8 @@ export function rig(overrides: Overrides | ((root: string) => Overrides) = {}) {
     config,
     events,
     logged,
+    /** Set it before a start, to see each real destination as it is opened. */
+    onDestination: undefined as ((destination: Destination) => unknown) | undefined,
     eventsOf: <Type extends EventType>(type: Type) =>
       events.filter((event): event is Extract<EngineEvent, { type: Type }> => event.type === type),
     component: () => component!,
@@ -102,6 +91,11 @@ export function rig(overrides: Overrides | ((root: string) => Overrides) = {}) {
       component = await startComponent({
         stateDirectory: join(root, 'state'),
         onEvent: (event) => events.push(event),
+        async openDestination(settings, needs) {
+          const destination = await openDestination(settings, needs);
+          self.onDestination?.(destination);
+          return tapped(destination, settings.label, tallies);
+        },
         platform: {
           thingName: 'gw-01',
           bus: undefined,

@@ -162,7 +162,7 @@ describe('under verify: none, a job still compares the checksum', () => {
     const site = jobRig(UNVERIFIED);
     site.instance.egress.push({ type: 'local', path: join(site.root, 'slow') });
     const door = gate();
-    tapWire().tap = (_, attempt) => attempt['egress'].settings.label === 'local#2' && door.opened;
+    tapWire().tap = (_, { destination }) => destination === 'local#2' && door.opened;
     site.drop({ a: 'hello' });
     await site.start();
     await expect.poll(() => site.eventsOf('replication-completed')).toHaveLength(1);
@@ -178,8 +178,8 @@ describe('under verify: none, a job still compares the checksum', () => {
     site.drop({ a: 'hello' });
     await (await site.start()).replicated(1);
     writeFileSync(join(site.outbox, 'a'), 'jello');
+    site.onDestination = (destination) => vi.spyOn(destination, 'compare').mockResolvedValue('unknown');
     await site.restart();
-    vi.spyOn(site.running().lanes[0]!.egress.destination, 'compare').mockResolvedValue('unknown');
     for (let round = 0; round < 2; round++) {
       const { location } = await site.reaches(await site.submit('a'), 'VALIDATED');
       expect([readFileSync(location, 'utf8'), site.eventsOf('replication-completed').length]).toEqual(['hello', 2]);
@@ -326,7 +326,7 @@ describe('waiting', () => {
     const b = { ...site.instance, egress: [{ type: 'local', path: join(site.root, 'other') }] };
     site.config.component.instances.b = b;
     const wire = tapWire();
-    wire.tap = (_, { record }) => record.path !== 'b' && Promise.reject(new Fault('outage', 'No route'));
+    wire.tap = (_, { name }) => name !== 'b' && Promise.reject(new Fault('outage', 'No route'));
     site.drop({ a: '1', b: '2', c: '3' });
     await site.start();
     const unqueued = await site.submit('a', { queueable: false });
