@@ -5,6 +5,7 @@ import { inotify, pollReadable } from './libc.ts';
 
 export const IN = {
   MODIFY: 0x2,
+  ATTRIB: 0x4,
   CLOSE_WRITE: 0x8,
   CLOSE_NOWRITE: 0x10,
   OPEN: 0x20,
@@ -20,7 +21,7 @@ export const IN = {
 } as const;
 
 const [ONLYDIR, DONT_FOLLOW, EXCL_UNLINK] = [0x1000000, 0x2000000, 0x4000000];
-const FILE_EVENTS = IN.MODIFY | IN.CLOSE_WRITE | IN.CLOSE_NOWRITE | IN.OPEN;
+const FILE_EVENTS = IN.MODIFY | IN.ATTRIB | IN.CLOSE_WRITE | IN.CLOSE_NOWRITE | IN.OPEN;
 const NAME_EVENTS = IN.MOVED_FROM | IN.MOVED_TO | IN.CREATE | IN.DELETE;
 const HEADER_BYTES = 16;
 const LONGEST_EVENT = HEADER_BYTES + 256;
@@ -87,6 +88,8 @@ function deliver(at: number): number {
   const start = at + HEADER_BYTES;
   const name = buffer.readUInt32LE(at + 12) ? decodeName(buffer.subarray(start, buffer.indexOf(0, start))) : '';
   const [watch, mask, cookie] = [buffer.readInt32LE(at), buffer.readUInt32LE(at + 4), buffer.readUInt32LE(at + 8)];
+  // Every scan opens each directory, which would otherwise wake every instance that watches it.
+  if (mask & IN.ISDIR && mask & (IN.OPEN | IN.CLOSE_NOWRITE)) return mask;
   const hearers = mask & IN.Q_OVERFLOW ? everyListener() : (listeners.get(watch) ?? []);
   for (const listener of hearers) listener({ watch, mask, cookie, name });
   return mask;

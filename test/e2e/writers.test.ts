@@ -44,6 +44,14 @@ describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
     expect(device.read('out')).toEqual({ a: '1\n', b: '2\n', 'run/c': '3\n' });
   });
 
+  it('is freed although its mtime was set after its close', async (context) => {
+    const device = await setUp(context);
+    await device.start();
+    await device.producer('echo 1 > in/a; touch -hm -d "1 minute ago" in/a').exited;
+    await device.freed();
+    expect(device.read('out')).toEqual({ a: '1\n' });
+  });
+
   it('is not sent while a buffered writer has written nothing yet', async (context) => {
     const device = await setUp(context);
     await device.start();
@@ -80,6 +88,34 @@ describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
     fs.closeSync(descriptor);
     await device.freed();
     expect(device.read('out')).toEqual({ log: 'onetwo' });
+  });
+
+  it('stays when two opens were reported as one, and the second is then written', async (context) => {
+    const device = await setUp(context);
+    const product = await device.start();
+    process.kill(product.pid, 'SIGSTOP');
+    const [first, second] = [fs.openSync(device.at('in/log'), 'a'), fs.openSync(device.at('in/log'), 'a')];
+    fs.closeSync(first);
+    fs.writeSync(second, 'one');
+    process.kill(product.pid, 'SIGCONT');
+    await device.noticed('stillOpen', 'log');
+    fs.writeSync(second, 'two');
+    fs.closeSync(second);
+    await device.freed();
+    expect(Object.values(device.read('out'))).toContain('onetwo');
+  });
+
+  it('is freed from a folder that was private at first, and from a hidden one that was there', async (context) => {
+    const device = await setUp(context);
+    await device.producer('mkdir in/.staging').exited;
+    await device.start();
+    await device.producer('mkdir -m 700 in/day').exited;
+    await device.status();
+    await device.producer('chmod 775 in/day').exited;
+    await device.status();
+    await device.producer('echo 1 > in/day/a; echo 2 > in/.staging/b; mv in/.staging/b in/b').exited;
+    await device.freed();
+    expect(device.read('out')).toEqual({ 'day/a': '1\n', b: '2\n' });
   });
 
   it('that was open before the start is sent and left, until its writer closes it', async (context) => {

@@ -1,6 +1,6 @@
 import { isMissing } from '../../common/errors.ts';
 import type { LiveIntake, Sample, Source } from '../../engine/source.ts';
-import { sameVersion, versionOf, type Version } from '../../engine/version.ts';
+import { looksAlike, sameVersion, versionOf, type Version } from '../../engine/version.ts';
 import type { Folder } from './folder.ts';
 import type { Found, Origin, Readiness } from './readiness.ts';
 import { Waitlist } from './waitlist.ts';
@@ -63,9 +63,7 @@ export class Stability implements Readiness {
       const { path, stats } = file;
       const waiting = this.entryOf(path);
       const unchanged = waiting && sameVersion(waiting.version, stats);
-      if (waiting && waiting.version.ino !== stats.ino && this.writers.wasRenamedIn(path)) {
-        this.intake.superseded(path, waiting.version);
-      }
+      if (waiting && this.replaces(file, waiting.version, folder)) this.intake.superseded(path, waiting.version);
       const quiet = unchanged
         ? waiting.dueAt <= performance.now()
         : this.quietMs === 0 || (!waiting && origin === 'scan' && folder.local && this.isOld(stats));
@@ -84,6 +82,12 @@ export class Stability implements Readiness {
       }
     }
     return ready;
+  }
+
+  /** A share reports no renames, and may renumber a file that has not changed. */
+  private replaces({ path, stats }: Found, earlier: Version, folder: Folder): boolean {
+    if (earlier.ino === stats.ino) return false;
+    return folder.local ? this.writers.wasRenamedIn(path) : !looksAlike(earlier, stats);
   }
 
   private isOpen({ path, stats }: Found): boolean {

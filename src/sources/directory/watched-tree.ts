@@ -71,16 +71,21 @@ export class WatchedTree<File> {
     const directory = this.byWatch.get(event.watch);
     if (!directory) return;
     if (mask & IN.IGNORED) return this.remove(directory);
-    if (!(mask & IN.ISDIR)) return this.listener.heard(directory, event);
+    if (!(mask & IN.ISDIR)) return mask & IN.ATTRIB ? undefined : this.listener.heard(directory, event);
+    // The watch on its parent reports the same event, with a name.
+    if (name === '') return;
 
     const path = childOf(directory.path, name);
     if (mask & IN.MOVED_FROM) this.moving = { cookie, path };
     if (movedFrom !== undefined) this.move(movedFrom, path);
-    // A temporary name is watched too: its files count as closed when it is renamed.
-    if (mask & (IN.CREATE | IN.MOVED_TO) && this.names.refuseDirectory(path) !== 'filtered' && this.names.recursive) {
-      this.watchNew(path);
-    }
+    // A directory that was made private can be watched only once its mode or owner has changed.
+    if (mask & (IN.CREATE | IN.MOVED_TO | IN.ATTRIB) && this.isWorthWatching(path)) this.watchNew(path);
   };
+
+  /** A temporary name is watched too, since files are written there and then renamed into place. */
+  private isWorthWatching(path: string): boolean {
+    return this.names.recursive && this.names.refuseDirectory(path) !== 'filtered';
+  }
 
   /** At once, since a file that is closed before the watch begins must wait out `writerGrace`. */
   private watchNew(path: string): void {
@@ -91,17 +96,19 @@ export class WatchedTree<File> {
     }
   }
 
-  private async watchBelow(path: string): Promise<void> {
+  private async watchBelow(path: string, deep = true): Promise<void> {
     if (!this.names.recursive) return;
     try {
       const folder = await Folder.open(this.root, path);
       if (!folder.local) return;
       this.add(path);
+      if (!deep) return;
       for await (const entries of folder.entries()) {
         if (this.closed) return;
         for (const entry of entries.filter((found) => found.isDirectory())) {
           const child = childOf(path, decodeName(entry.name));
-          if (!this.names.refuseDirectory(child)) await this.watchBelow(child);
+          // A hidden tree such as `.snapshots` can be vast, so only its top is watched.
+          if (this.isWorthWatching(child)) await this.watchBelow(child, !this.names.refuseDirectory(child));
         }
       }
     } catch (error) {

@@ -20,12 +20,12 @@ const UPKEEP_AFTER_FILES = 20_000;
 
 /** What inotify has told us of one file. */
 interface Activity {
-  /** Opens that have not been closed. inotify does not say whether they are for writing. */
+  /** Opens not yet closed. inotify does not say which are for writing, and may report two in a row as one. */
   opens: number;
   /** It was made or modified since a writer last closed it. */
   written: boolean;
   closed: boolean;
-  /** We saw it made, so `opens` misses none. */
+  /** It was made and not modified since. A hard link is made with no writer. */
   created: boolean;
   renamedIn: boolean;
   /** On the monotonic clock. */
@@ -93,7 +93,7 @@ export class Writers {
     const file = this.activityOf(path);
     if (file?.opens) return file.written ? 'open' : 'suspected';
     if (file && isClosed(file)) return 'closed';
-    // Its writer opened it before we watched.
+    // Its writer is not among the opens that were counted.
     if (file?.written && !file.created) return 'suspected';
     return this.listener.closedFiles.has(stats) ? 'closed' : 'unknown';
   }
@@ -126,10 +126,17 @@ export class Writers {
 
     const moved = mask & IN.MOVED_TO && this.moving?.cookie === cookie ? this.moving.activity : undefined;
     const file = moved ?? files.get(name) ?? this.newActivity();
+    if (mask & IN.MODIFY && file.opens === 0 && isClosed(file) && this.hasSetMtime(childOf(path, name))) return;
     apply(file, mask);
     if (file.opens > 0 || file.written || file.closed || file.renamedIn) files.set(name, file);
     else files.delete(name);
     if (mask & (IN.CLOSE_WRITE | IN.MOVED_TO)) this.listener.finished(childOf(path, name));
+  }
+
+  /** Setting the mtime by path raises the same event as a write, but only a write leaves both times equal. */
+  private hasSetMtime(path: string): boolean {
+    const stats = this.statOf(path);
+    return stats !== undefined && stats.mtimeMs !== stats.ctimeMs;
   }
 
   private newActivity(): Activity {
@@ -150,11 +157,20 @@ export class Writers {
 
   private rememberPath(path: string, { heardAt }: Activity): void {
     try {
-      const stats = statOf(`${this.root}/${path}`);
+      const stats = this.statOf(path);
       // A later write may be among the events that are not read yet.
       if (stats && stats.mtimeMs <= Date.now() - (performance.now() - heardAt) + 1) this.remember(stats);
     } catch (error) {
       log.debug(`Cannot record that ${path} was closed: ${messageOf(error)}`);
+    }
+  }
+
+  private statOf(path: string): Stats | undefined {
+    try {
+      return statOf(`${this.root}/${path}`);
+    } catch (error) {
+      log.debug(`Cannot read the status of ${path}: ${messageOf(error)}`);
+      return undefined;
     }
   }
 }
@@ -163,15 +179,14 @@ function apply(file: Activity, mask: number): void {
   file.heardAt = performance.now();
   if (mask & IN.OPEN) file.opens++;
   if (mask & (IN.CLOSE_WRITE | IN.CLOSE_NOWRITE)) file.opens = Math.max(0, file.opens - 1);
-  if (mask & IN.CREATE) file.created = true;
-  if (mask & (IN.CREATE | IN.MODIFY)) Object.assign(file, { written: true, renamedIn: false });
+  if (mask & IN.CREATE) Object.assign(file, { written: true, created: true });
+  if (mask & IN.MODIFY) Object.assign(file, { written: true, created: false, renamedIn: false });
   if (mask & IN.CLOSE_WRITE) Object.assign(file, { written: false, closed: true });
   if (mask & IN.MOVED_TO) file.renamedIn = true;
 }
 
-/** With every open counted, a write after the close can only be a call by path, such as one that sets the mtime. */
-function isClosed({ closed, written, created }: Activity): boolean {
-  return closed && (created || !written);
+function isClosed({ closed, written }: Activity): boolean {
+  return closed && !written;
 }
 
 function isAtRest({ opens, written, created }: Activity): boolean {
