@@ -9,9 +9,10 @@ import { fsync, rename, unlink } from '../engine/disk/calls.ts';
 import { ignoreModeless, openCopy, withStoredCopy } from '../engine/disk/copies.ts';
 import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
 import { flushDirectory, flushPath, makeDirectory, renameIfFree, statOf, writeAll } from '../engine/disk/durable.ts';
-import { sameBytes, type OpenFile } from '../engine/disk/open-file.ts';
+import type { OpenFile } from '../engine/disk/open-file.ts';
 import { probeWritable, sameDirectory, type Volumes } from '../engine/disk/volumes.ts';
 import { PartFiles, type FileSystem, type PartFile, type PartWriter } from './part-file.ts';
+import { receiptOf } from './stored-object.ts';
 
 const CHECKPOINT_BYTES = 16 * 1024 * 1024;
 
@@ -63,7 +64,9 @@ export class LocalDestination implements Destination<PartFile> {
       if (!found?.isFile() || found.size !== upload.content.size) return 'different';
       // Whoever wrote it may not have got as far as flushing it.
       if (this.settings.fsync) await Promise.all([flushPath(location), flushDirectory(dirname(location))]);
-      return (await readBack(upload, location, (copy) => sameBytes(copy, upload.content))) ? { location } : 'different';
+      const digest = await upload.content.digest('sha256');
+      const same = await readBack(upload, location, async (copy) => digest.equals(await copy.digest('sha256')));
+      return same ? receiptOf(location, 'sha256', digest) : 'different';
     });
   }
 

@@ -1,12 +1,11 @@
-import { hash } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
-import { crc32c } from '@node-rs/crc32';
 import pLimit from 'p-limit';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { withDeadline } from '../common/wait.ts';
 import type { LockFile } from '../config/generated/types.ts';
-import { Fault, type Destination, type Range, type Receipt, type Upload } from '../engine/destination.ts';
+import { Fault, type Destination, type Receipt, type Upload } from '../engine/destination.ts';
+import { uploadOf } from './memory-upload.ts';
 
 const MAX_LISTED = 1000;
 const TICK_MS = 200;
@@ -177,24 +176,4 @@ export class LockedDestination implements Destination {
 function asOutage(error: unknown): never {
   if (!(error instanceof Fault) || error.kind === 'outage') throw error;
   throw new Fault('outage', `Cannot take the lock file: ${error.message}`, { cause: error, denied: error.denied });
-}
-
-function uploadOf(bytes: Buffer, given: Pick<Upload, 'name' | 'overwrite' | 'signal' | 'save'>): Upload {
-  const part = (range?: Range): Buffer => bytes.subarray(range?.start, range?.end);
-  const digest: Upload['content']['digest'] = (algorithm, range) => {
-    if (algorithm !== 'crc32c') return Promise.resolve(hash(algorithm, part(range), 'buffer'));
-    return Promise.resolve(Buffer.from(crc32c(part(range)).toString(16).padStart(8, '0'), 'hex'));
-  };
-  return {
-    ...given,
-    content: { path: '', size: bytes.length, mtimeMs: Date.now(), mode: 0o666, digest },
-    verify: 'size',
-    checkpoint: undefined,
-    setbacks: 0,
-    paced: false,
-    pump: async (write, range) => write(part(range)),
-    received: () => Promise.resolve(),
-    alive: () => undefined,
-    assertUnchanged: () => undefined,
-  };
 }

@@ -35,13 +35,8 @@ await describeWith('Azurite', 'the azurite package', installAzurite(), () => {
   beforeAll(async () => void (azurite = await startAzurite()));
   afterAll(() => azurite.stop());
 
-  it.each([
-    ['w', 5],
-    ['w', 2 * BLOCK],
-    ['rw', 5],
-  ])('overwrites nothing behind a gateway that drops conditions (rights %s, %i bytes)', async (rights, size) => {
-    const container = await azurite.createContainer();
-    await container.put('a', Buffer.from('earlier'));
+  /** Starts a gateway to Azurite, and gives its endpoint. */
+  async function dropConditions() {
     const gateway = createServer((request, response) => {
       const { method, url: path, headers } = request;
       delete headers['if-none-match'];
@@ -51,7 +46,29 @@ await describeWith('Azurite', 'the azurite package', installAzurite(), () => {
       request.pipe(upstream);
     });
     onTestFinished(() => gateway.close().closeAllConnections());
-    const endpointUrl = `http://${LOOPBACK}:${await listen(gateway)}/${azurite.account}`;
+    return `http://${LOOPBACK}:${await listen(gateway)}/${azurite.account}`;
+  }
+
+  it('keeps a blob that is made during the upload, behind a gateway that drops conditions', async () => {
+    const container = await azurite.createContainer();
+    const destination = open({ ...container.egress, endpointUrl: await dropConditions(), sasToken: azurite.sas('rw') });
+    const upload = uploadOf('a', 2 * BLOCK);
+    const pump: typeof upload.pump = async (write, range) => {
+      if (range!.start === 0) await container.put('a', Buffer.from('theirs'));
+      await upload.pump(write, range);
+    };
+    expect(await destination.send({ ...upload, pump })).toBe('taken');
+    expect(String((await container.read()).a)).toBe('theirs');
+  });
+
+  it.each([
+    ['w', 5],
+    ['w', 2 * BLOCK],
+    ['rw', 5],
+  ])('overwrites nothing behind a gateway that drops conditions (rights %s, %i bytes)', async (rights, size) => {
+    const container = await azurite.createContainer();
+    await container.put('a', Buffer.from('earlier'));
+    const endpointUrl = await dropConditions();
     const sending = open({ ...container.egress, endpointUrl, sasToken: azurite.sas(rights) }).send(uploadOf('a', size));
     expect(await sending.catch(String)).toMatch(rights === 'w' ? 'set onExisting to overwrite' : 'taken');
     expect(String((await container.read()).a)).toBe('earlier');

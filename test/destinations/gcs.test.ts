@@ -41,6 +41,25 @@ function damagedOnce(upload: ReturnType<typeof uploadOf>) {
   return upload;
 }
 
+it.each([false, true])(
+  'a store that ignores conditions keeps an object made during the upload (resumed: %s)',
+  async (cut) => {
+    const { gcs, destination } = await serve({ ignoresConditions: true });
+    const upload = uploadOf('a', 3 * CHUNK);
+    const { save } = upload;
+    upload.save = async (session, held) => {
+      await save(session, held);
+      if (gcs.bucket.objects.has('a')) return;
+      gcs.bucket.insert({ name: 'a' }, Buffer.from('theirs'));
+      if (cut) throw new Error('cut');
+    };
+    if (cut) await expect(destination.send(upload)).rejects.toThrow('cut');
+    expect(await destination.send(upload)).toBe('taken');
+    expect(String(gcs.bucket.objects.get('a')!.body)).toBe('theirs');
+    expect(gcs.bucket.sessions.size).toBe(0);
+  },
+);
+
 for (const writeOnly of [false, true]) {
   conforms(writeOnly ? 'Cloud Storage that may not be read' : 'Cloud Storage', async () => {
     const { gcs } = await serve({ writeOnly });

@@ -159,6 +159,26 @@ describe('proof over HTTP', () => {
     expect(component.eventsOf('replication-failed')).toHaveLength(1);
   });
 
+  const sha256 = createHash('sha256').update('one').digest();
+  it.each<[string, object, Quirk]>([
+    ['it was asked for', { checksumAlgorithm: 'SHA256' }, () => undefined],
+    [
+      'WebDAV was asked for it',
+      { checksumAlgorithm: 'SHA256' },
+      ({ method }) => (method === 'OPTIONS' ? [200, { dav: '1' }] : undefined),
+    ],
+    [
+      'the reply stated it',
+      {},
+      ({ method }) => (method === 'PUT' ? [201, { digest: `sha-256=${sha256.toString('base64')}` }] : undefined),
+    ],
+    ['the file was there', {}, ({ path }) => (path === '/a' ? [200, { 'content-length': '3' }, 'one'] : undefined)],
+  ])('shows as SHA-256 in the event where %s', async (_, egress, quirk) => {
+    const component = await send({ url: (await serve(quirk)).url, ...egress });
+    await component.drained();
+    expect(JSON.stringify(component.eventsOf('replication-completed'))).toContain(`sha256:${sha256.toString('hex')}`);
+  });
+
   it('is by SHA-256 if asked, which tells apart bytes that have one CRC32C', async () => {
     const endingInCrc = (text: string) =>
       Buffer.concat([Buffer.from(text), Buffer.from(Uint32Array.of(crc32c(text)).buffer)]);

@@ -1,9 +1,11 @@
+import { hash } from 'node:crypto';
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { onTestFinished, vi } from 'vitest';
+import { expect, it, onTestFinished, vi } from 'vitest';
 import { Fault } from '../../src/engine/destination.ts';
 import { Volumes } from '../../src/engine/disk/volumes.ts';
-import { scratch } from '../support/scratch.ts';
+import { rig } from '../support/rig.ts';
+import { scratch, writeTree } from '../support/scratch.ts';
 import { conforms } from './conformance.ts';
 import { directoryTarget } from './directory-target.ts';
 
@@ -23,4 +25,13 @@ conforms('a local directory', () => {
       return () => spy.mockRestore();
     },
   };
+});
+
+it('a file that was there already is reported with the SHA-256 that was compared', async () => {
+  const component = rig();
+  writeTree(component.outbox, { a: 'one' });
+  component.drop({ a: 'one' });
+  await component.start();
+  await component.drained();
+  expect(JSON.stringify(component.eventsOf('replication-completed'))).toContain(`sha256:${hash('sha256', 'one')}`);
 });

@@ -164,6 +164,22 @@ describe('a compatible store', () => {
     expect(await second).toHaveProperty('location');
   });
 
+  test.each(['CreateMultipartUpload', 'UploadPart'])(
+    'is left no open upload by a stop during %s of the test',
+    async (operation) => {
+      const { s3, send } = await connect({ writeOnly: true }, SMALL_PARTS);
+      const release = s3.inject({ operation, hold: true });
+      const stop = new AbortController();
+      const sending = send('a', 6 * MiB, { signal: stop.signal });
+      await expect.poll(() => s3.requestsFor(operation)).toHaveLength(1);
+      stop.abort(new Error('stopped'));
+      release();
+      await expect(sending).rejects.toBe(stop.signal.reason);
+      expect(s3.requestsFor('AbortMultipartUpload')).toHaveLength(1);
+      expect(s3.uploads.size).toBe(0);
+    },
+  );
+
   test('that refuses the test object gets no file, and the error names the object', async () => {
     const { s3, send } = await connect({ writeOnly: true });
     s3.inject({ key: '.file-replicator-check', error: [403, 'AccessDenied'], times: Infinity });

@@ -42,8 +42,10 @@ export class AzureDestination implements Destination<Parts> {
     const inBlocks = needsParts(BLOCK_LIMITS, upload, settings.blocks.thresholdBytes);
     if (!overwrite && (await this.seemsTaken(upload, inBlocks))) return 'taken';
     try {
-      const md5 = await (inBlocks ? putBlocks(container, upload, settings.blocks) : putBlob(container, upload));
-      return receiptOf(this.locate(name), 'md5', md5);
+      const md5 = inBlocks
+        ? await putBlocks(container, upload, settings.blocks, () => this.takenMeanwhile(upload))
+        : await putBlob(container, upload);
+      return md5 === 'taken' ? md5 : receiptOf(this.locate(name), 'md5', md5);
     } catch (error) {
       if (!overwrite && isTakenRefusal(error)) return 'taken';
       throw error;
@@ -83,6 +85,13 @@ export class AzureDestination implements Destination<Parts> {
     const check = (await this.container.isMicrosoft(signal)) ? undefined : this.checks[inBlocks ? 'blocks' : 'blob'];
     if (!inBlocks && (!check || check.passed)) return false;
     return isTaken(upload, await this.find(name, signal), check);
+  }
+
+  /** Looks again before the commit, where the condition may be ignored: the blocks can have taken days. */
+  private async takenMeanwhile(upload: Upload): Promise<boolean> {
+    if (upload.overwrite || this.checks.blocks.passed || (await this.container.isMicrosoft(upload.signal)))
+      return false;
+    return this.seemsTaken(upload, true);
   }
 
   private async find(name: string, signal: AbortSignal): Promise<Found> {

@@ -25,12 +25,13 @@ export async function putBlob(container: Container, upload: Upload): Promise<Buf
   return payload.md5;
 }
 
-/** Stages a file's blocks and commits them. Gives its MD5. A part's tag is its block id. */
+/** Stages a file's blocks and commits them, unless `takenMeanwhile`. Gives its MD5. A part's tag is its block id. */
 export async function putBlocks(
   container: Container,
   upload: Upload<Parts>,
   { blockSizeBytes, maxConcurrentBlocks }: AzureEgress['blocks'],
-): Promise<Buffer> {
+  takenMeanwhile: () => Promise<boolean>,
+): Promise<Buffer | 'taken'> {
   let parts = plan(BLOCK_LIMITS, upload, blockSizeBytes, upload.checkpoint);
   const inherited = new Set(parts.tags.filter(Boolean));
   // A first try hashes the file while its blocks travel. On a link that fails, that would be repeated for nothing.
@@ -39,6 +40,7 @@ export async function putBlocks(
     parts = await sendParts(upload, parts, maxConcurrentBlocks, (range) => stage(container, upload, range));
     try {
       const md5 = await (hashing ?? upload.content.digest('md5'));
+      if (await takenMeanwhile()) return 'taken';
       await commit(container, upload, parts.tags, md5);
       return md5;
     } catch (error) {

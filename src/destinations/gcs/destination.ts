@@ -6,11 +6,10 @@ import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName
 import { Bucket, objectIn, type StoredObject } from './bucket.ts';
 import { crc32cOf, insert } from './insert.ts';
 import { hasStatus, notFromGoogle, Refusal } from './refusal.ts';
-import { cancel, chunkSize, finish, open, progressOf, type Session } from './session.ts';
+import { cancel, chunkSize, finish, NO_OBJECT, open, progressOf, type Session } from './session.ts';
 import { tokenSource } from './token.ts';
 
 const MAX_NAME_BYTES = 1024;
-const NO_OBJECT = '0';
 
 /** Objects in one bucket of Google Cloud Storage. */
 export class GcsDestination implements Destination<Session> {
@@ -80,22 +79,28 @@ export class GcsDestination implements Destination<Session> {
   }
 
   /** Undefined if there is no session to go on with. */
-  private async resume(upload: Upload<Session>): Promise<StoredObject | undefined> {
+  private async resume(upload: Upload<Session>): Promise<StoredObject | 'taken' | undefined> {
     const session = upload.checkpoint;
     if (!session) return undefined;
     const progress = await progressOf(this.bucket, upload, session);
     if (typeof progress !== 'number') return progress;
     await upload.save(session, progress);
-    return finish(this.bucket, upload, session, progress, chunkSize(this.settings.chunkBytes, upload));
+    return this.sendChunks(upload, session, progress);
   }
 
   private async write(upload: Upload<Session>, generation: string | undefined): Promise<StoredObject | 'taken'> {
     const { bucket } = this;
-    const chunkBytes = chunkSize(this.settings.chunkBytes, upload);
-    const inChunks = upload.content.size > chunkBytes;
+    const inChunks = upload.content.size > chunkSize(this.settings.chunkBytes, upload);
     if (generation === NO_OBJECT && (await this.seemsTaken(upload, inChunks))) return 'taken';
     if (!inChunks) return insert(bucket, upload, generation);
-    return finish(bucket, upload, await open(bucket, upload, generation), 0, chunkBytes);
+    return this.sendChunks(upload, await open(bucket, upload, generation), 0);
+  }
+
+  /** Looks again before the last chunk, where the condition may be ignored: the others can have taken days. */
+  private sendChunks(upload: Upload<Session>, session: Session, held: number): Promise<StoredObject | 'taken'> {
+    const unguarded = !upload.overwrite && this.checks?.session.passed === false;
+    const takenMeanwhile = unguarded ? (): Promise<boolean> => this.seemsTaken(upload, true) : undefined;
+    return finish(this.bucket, upload, session, held, chunkSize(this.settings.chunkBytes, upload), takenMeanwhile);
   }
 
   /** Looks first where the condition may be ignored, or is tested only after all chunks have crossed the link. */
@@ -118,7 +123,7 @@ export class GcsDestination implements Destination<Session> {
 }
 
 function checksOf(bucket: Bucket, prefix: string): Record<'insert' | 'session', ConditionCheck> {
-  const inSession = async (empty: Upload<Session>): Promise<StoredObject> =>
+  const inSession = async (empty: Upload<Session>): Promise<unknown> =>
     finish(bucket, empty, await open(bucket, empty, NO_OBJECT), 0, 0);
   return {
     insert: new ConditionCheck(prefix, (empty) => insert(bucket, empty, NO_OBJECT), isTakenRefusal),

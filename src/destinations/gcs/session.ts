@@ -10,10 +10,14 @@ import { hasStatus, notFromGoogle, Refusal } from './refusal.ts';
 /** A resumable upload. Whoever knows its path can write to it, so that is never shown. */
 export interface Session {
   readonly path: string;
+  /** It is to replace a damaged object of our own. */
+  readonly repairs?: boolean;
 }
 
 /** Every chunk but the last is a multiple of this. */
 const CHUNK_UNIT = 256 * 1024;
+/** The generation that makes a write conditional on a free name. */
+export const NO_OBJECT = '0';
 /** A session that has failed, expired or been cancelled answers with these. */
 const GONE = [400, 404, 410, 499];
 
@@ -34,7 +38,7 @@ export async function open(bucket: Bucket, upload: Upload<Session>, generation: 
   if (!URL.canParse(location)) throw notFromGoogle();
   // The file goes to the configured endpoint, whatever host the reply names.
   const { pathname, search } = new URL(location);
-  const session = { path: pathname + search };
+  const session = { path: pathname + search, repairs: generation !== undefined && generation !== NO_OBJECT };
   await upload.save(session, 0);
   return session;
 }
@@ -62,7 +66,8 @@ export async function finish(
   session: Session,
   held: number,
   chunkBytes: number,
-): Promise<StoredObject> {
+  takenMeanwhile?: () => Promise<boolean>,
+): Promise<StoredObject | 'taken'> {
   const { content, signal } = upload;
   const { size } = content;
   const save = progressSaver(upload);
@@ -73,6 +78,7 @@ export async function finish(
       'content-range': `bytes ${end > start ? `${start}-${end - 1}` : '*'}/${size}`,
       'x-goog-hash': end === size ? `crc32c=${await crc32cOf(upload)}` : undefined,
     };
+    if (end === size && !session.repairs && (await takenMeanwhile?.())) return 'taken';
     upload.assertUnchanged();
     const request = { method: 'PUT', path: session.path, headers, body: streamed(upload, { start, end }), signal };
     const progress = progressIn(await bucket.requestBare('a chunk', request));

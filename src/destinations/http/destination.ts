@@ -7,7 +7,7 @@ import { NameLocks } from '../name-lock.ts';
 import { PartFiles, type PartFile } from '../part-file.ts';
 import { Endpoint } from './endpoint.ts';
 import { isBusy, isGone, Refusal, succeeded } from './refusal.ts';
-import { Remote, type Traits } from './remote.ts';
+import { Remote, type Match, type Traits } from './remote.ts';
 import { Staged, Unsupported } from './staged.ts';
 import { sendWhole, type Unconfirmed } from './whole.ts';
 
@@ -44,7 +44,8 @@ export class HttpDestination implements Destination<Checkpoint> {
     return this.signedIn(upload.signal, async (remote) => {
       for (;;) {
         try {
-          return (await this.deliver(remote, upload)) ? { location: this.locate(upload.name) } : 'taken';
+          const match = await this.deliver(remote, upload);
+          return match ? { location: this.locate(upload.name), ...match } : 'taken';
         } catch (error) {
           if (!(error instanceof Unsupported)) throw error;
           log.debug(`Uploads to ${this.address} cannot resume: ${error.message}`);
@@ -60,8 +61,8 @@ export class HttpDestination implements Destination<Checkpoint> {
       const { size } = upload.content;
       if (sight.is === 'absent' || (sight.size ?? size) !== size) return 'different';
       const verdict = await remote.holds(upload, upload.name, 'sha256');
-      if (typeof verdict !== 'boolean') return isGone(verdict) ? 'different' : 'unknown';
-      return verdict ? { location: this.locate(upload.name) } : 'different';
+      if (verdict && 'status' in verdict) return isGone(verdict) ? 'different' : 'unknown';
+      return verdict ? { location: this.locate(upload.name), ...verdict } : 'different';
     });
   }
 
@@ -87,14 +88,15 @@ export class HttpDestination implements Destination<Checkpoint> {
     return Promise.resolve();
   }
 
-  private async deliver(remote: Remote, upload: Upload<Checkpoint>): Promise<boolean> {
+  private async deliver(remote: Remote, upload: Upload<Checkpoint>): Promise<Match | false> {
     const { checkpoint, verify } = upload;
     const { method, checksumAlgorithm } = this.settings;
     const proof = verify === 'size' ? verify : checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
     if (checkpoint && !('path' in checkpoint)) return sendWhole(remote, upload, checkpoint, { method, proof });
     if (this.traits.staging !== false && (checkpoint || (await this.canStage(remote, upload.name)))) {
       const parts = this.traits.ranges === false ? this.inOnePiece : this.inRanges;
-      return parts.send(upload as Upload<PartFile>, upload.name, new Staged(remote, upload, proof));
+      const staged = new Staged(remote, upload, proof);
+      return (await parts.send(upload as Upload<PartFile>, upload.name, staged)) && staged.match;
     }
     if (checkpoint) await remote.remove(checkpoint.path);
     return sendWhole(remote, upload, undefined, { method, proof });

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
-import { Fault, type Range, type Upload, type Write } from '../../engine/destination.ts';
+import { Fault, type Range, type Receipt, type Upload, type Write } from '../../engine/destination.ts';
 import type { HttpReply } from '../http-client/client.ts';
 import { bodyOf } from '../http-client/request.ts';
 import type { LockDirectories } from '../name-lock.ts';
@@ -25,6 +25,13 @@ export type Sight =
   { is: 'absent' } | { is: 'present'; size: number | undefined; stamp: string } | { is: 'blind'; why: string };
 
 export type Proof = 'size' | 'crc32c' | 'sha256';
+
+/** What a comparison that succeeded adds to the receipt. */
+export type Match = Pick<Receipt, 'checksum'>;
+
+export function sha256Match(digest: Buffer): Match {
+  return { checksum: `sha256:${digest.toString('hex')}` };
+}
 
 /** Above this, a file waits for consent, so that a refusal does not cost its bytes. */
 export const LARGE_BYTES = 256 * 1024;
@@ -78,17 +85,18 @@ export class Remote {
   }
 
   /** Whether a name holds the content, or the reply with which the server would not show it. */
-  async holds(upload: Upload, name: string, by: Proof): Promise<boolean | HttpReply> {
+  async holds(upload: Upload, name: string, by: Proof): Promise<Match | false | HttpReply> {
     const method = by === 'size' ? 'HEAD' : 'GET';
     let reply!: HttpReply;
     const fetch = async (download?: Write): Promise<void> => {
       reply = await this.ask(method, name, { headers: AS_STORED, download });
     };
-    const same =
-      by === 'size'
-        ? await fetch().then(() => Number(reply.headers['content-length']) === upload.content.size)
-        : (await readBackDigest(upload, by, fetch)) !== undefined;
-    if (succeeded(reply)) return same;
+    const digest = by === 'size' ? await fetch().then(() => undefined) : await readBackDigest(upload, by, fetch);
+    if (succeeded(reply)) {
+      if (by === 'size') return Number(reply.headers['content-length']) === upload.content.size && {};
+      if (!digest) return false;
+      return by === 'sha256' ? sha256Match(digest) : {};
+    }
     if (isGone(reply) || NOT_FOR_US.includes(reply.status)) return reply;
     throw new Refusal(method, reply);
   }

@@ -3,13 +3,16 @@ import type { HttpReply } from '../http-client/client.ts';
 import type { LockDirectories } from '../name-lock.ts';
 import type { FileSystem, PartFile, PartWriter } from '../part-file.ts';
 import { answered, isGone, Refusal, succeeded } from './refusal.ts';
-import { LARGE_BYTES, type Proof, type Remote } from './remote.ts';
+import { LARGE_BYTES, type Match, type Proof, type Remote } from './remote.ts';
 
 /** The server can do less than was thought. Its traits now say so, and the upload starts again. */
 export class Unsupported extends Error {}
 
 /** A WebDAV server as a place for part files. */
 export class Staged implements FileSystem {
+  /** How the part compared, once it has been read back. */
+  match: Match = {};
+
   constructor(
     private readonly remote: Remote,
     private readonly upload: Upload,
@@ -34,9 +37,11 @@ export class Staged implements FileSystem {
 
   async matches(part: string): Promise<boolean> {
     const verdict = await this.remote.holds(this.upload, part, this.proof);
-    if (typeof verdict === 'boolean') return verdict;
+    if (!verdict) return false;
     // A refusal of our credentials would refuse the removal too, and be an outage.
-    return this.giveUpStaging(part, `${answered('GET', verdict)} for a hidden file`);
+    if ('status' in verdict) return this.giveUpStaging(part, `${answered('GET', verdict)} for a hidden file`);
+    this.match = verdict;
+    return true;
   }
 
   async publish(part: string, name: string): Promise<boolean> {

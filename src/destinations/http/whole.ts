@@ -3,7 +3,7 @@ import { Fault, type Upload } from '../../engine/destination.ts';
 import type { HttpReply } from '../http-client/client.ts';
 import { cannotVerify } from '../read-back.ts';
 import { answered, Refusal, succeeded } from './refusal.ts';
-import type { Proof, Remote, Sight } from './remote.ts';
+import { sha256Match, type Match, type Proof, type Remote, type Sight } from './remote.ts';
 
 /** The checkpoint of a request that was accepted but not confirmed. It stands for nothing that needs removing. */
 export interface Unconfirmed {
@@ -18,11 +18,11 @@ export async function sendWhole(
   upload: Upload,
   earlier: Unconfirmed | undefined,
   { method, proof }: { method: string; proof: Proof },
-): Promise<boolean> {
+): Promise<Match | false> {
   const { name, verify } = upload;
   const sight: Sight = upload.overwrite && verify === 'none' ? { is: 'blind', why: '' } : await remote.look(name);
   const ours = earlier?.stamp === stampOf(sight) ? earlier : undefined;
-  let verdict: boolean | string | undefined;
+  let verdict: Match | false | string | undefined;
 
   // Sending again what the server has accepted would prove no more.
   if (!ours || ours.damaged) {
@@ -37,10 +37,10 @@ export async function sendWhole(
     if (sight.is === 'blind' && guarded) warnOnce(remote, sight.why);
     if (verify !== 'none') verdict = await matchesDigest(upload, reply);
   }
-  if (verify === 'none') return true;
+  if (verify === 'none') return {};
 
   verdict ??= sight.is === 'blind' ? sight.why : await readBack(remote, upload, proof);
-  if (verdict === true) return true;
+  if (typeof verdict === 'object') return verdict;
   const now = sight.is === 'blind' ? sight : await remote.look(name);
   await upload.save({ stamp: stampOf(now), damaged: verdict === false } satisfies Unconfirmed, 0);
   if (verdict === false) {
@@ -53,9 +53,9 @@ export async function sendWhole(
 }
 
 /** Whether the name holds the content, or why there is no telling. */
-async function readBack(remote: Remote, upload: Upload, proof: Proof): Promise<boolean | string> {
+async function readBack(remote: Remote, upload: Upload, proof: Proof): Promise<Match | false | string> {
   const verdict = await remote.holds(upload, upload.name, proof);
-  return typeof verdict === 'boolean' ? verdict : answered('reading it back', verdict);
+  return verdict && 'status' in verdict ? answered('reading it back', verdict) : verdict;
 }
 
 function stampOf(sight: Sight): string {
@@ -63,11 +63,12 @@ function stampOf(sight: Sight): string {
 }
 
 /** Undefined if the reply has no digest of the file. That of a reply with a body may be the body's own. */
-async function matchesDigest({ content }: Upload, { headers, body }: HttpReply): Promise<boolean | undefined> {
+async function matchesDigest({ content }: Upload, { headers, body }: HttpReply): Promise<Match | false | undefined> {
   const fields = [headers['repr-digest'], headers.digest].join();
   const stated = /\bsha-256=:?([\w+/]{43}=)/i.exec(fields)?.[1];
   if (!stated) return undefined;
-  if (stated === (await content.digest('sha256')).toString('base64')) return true;
+  const digest = await content.digest('sha256');
+  if (stated === digest.toString('base64')) return sha256Match(digest);
   return body.length > 0 ? undefined : false;
 }
 

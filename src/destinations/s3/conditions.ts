@@ -1,3 +1,4 @@
+import { onAbort } from '../../common/abort.ts';
 import type { Upload } from '../../engine/destination.ts';
 import { cannotProtect, ConditionCheck } from '../condition-check.ts';
 import type { Bucket } from './bucket.ts';
@@ -7,6 +8,7 @@ import { sendRange } from './send-range.ts';
 export const IF_ABSENT = { 'if-none-match': '*' };
 const LOOKING = 's3:GetObject and s3:ListBucket';
 const NOTHING = { range: { start: 0, end: 0 }, algorithm: undefined };
+const GRACE_MS = 2000;
 
 /** Whether If-None-Match alone guards earlier objects. Some stores honour it on PutObject only. */
 export class Conditions {
@@ -17,7 +19,7 @@ export class Conditions {
 
   constructor(private readonly bucket: Bucket) {
     this.onPut = this.checkOf((empty) => this.putEmpty(empty));
-    this.onComplete = this.checkOf((empty) => this.completeEmpty(empty));
+    this.onComplete = this.checkOf((empty) => withGrace(empty.signal, (grace) => this.completeEmpty(empty, grace)));
   }
 
   async requireOnPut(upload: Upload): Promise<void> {
@@ -41,10 +43,11 @@ export class Conditions {
     await sendRange(this.bucket, empty, { ...NOTHING, operation: 'PutObject', headers });
   }
 
-  private async completeEmpty(empty: Upload): Promise<void> {
+  /** No checkpoint records this upload, so opening and aborting it go on under `grace` after a stop. */
+  private async completeEmpty(empty: Upload, grace: AbortSignal): Promise<void> {
     const { bucket } = this;
     const { MultipartCalls } = await import('./sdk.ts');
-    const calls = new MultipartCalls(bucket.connection, empty.name, empty.signal);
+    const calls = new MultipartCalls(bucket.connection, empty.name, grace);
     // A dropout during the last check may have left its upload open.
     if (this.openUploadId) await calls.abort(this.openUploadId);
     const UploadId = (this.openUploadId = (await calls.create({}, bucket.objectHeaders)).UploadId);
@@ -66,4 +69,12 @@ export class Conditions {
 /** A store that does not implement the condition fails the check, like one that ignores it. */
 function ignoreUnsupported(error: unknown): void {
   if (!hasStatus(error, 501)) throw error;
+}
+
+/** Runs `work` with a signal that aborts a little later than `signal`. */
+async function withGrace(signal: AbortSignal, work: (grace: AbortSignal) => Promise<void>): Promise<void> {
+  signal.throwIfAborted();
+  const grace = new AbortController();
+  const stopListening = onAbort(signal, () => setTimeout(() => grace.abort(signal.reason), GRACE_MS).unref());
+  await work(grace.signal).finally(stopListening);
 }
