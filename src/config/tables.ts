@@ -4,11 +4,14 @@ import type * as Written from './generated/types.ts';
 /** A name must fit a tar header together with its time and dates. */
 const TABLE_NAME = /^[a-z\d][\w.-]{0,39}$/i;
 
-/** Checks what the schema cannot. Gives the instance's tables output, if it has one. */
-export function checkTables({ ingress, egress }: Written.Instance, path: string): Written.TablesOutput | undefined {
+/** Checks what the schema cannot. Gives the output of a records instance. */
+export function checkTables(
+  { ingress, egress }: Written.Instance,
+  path: string,
+): Written.RecordsIngress['write'] | undefined {
   if (ingress.type !== 'records' || ingress.write.type !== 'tables') {
     const [locked] = Object.entries(egress).find(([, entry]) => 'lockFile' in entry) ?? [];
-    if (locked === undefined) return undefined;
+    if (locked === undefined) return ingress.type === 'records' ? ingress.write : undefined;
     const key = Array.isArray(egress) ? Number(locked) : locked;
     throw fault(`${pathTo(`${path}.egress`, key)}.lockFile`, 'needs a records ingress that writes tables');
   }

@@ -28,7 +28,7 @@ export function localBus(link: NucleusLink, maxPayloadBytes: number): Bus {
               const message = binaryMessage?.message;
               const topic = (binaryMessage ?? jsonMessage)?.context?.topic ?? filter;
               if (message instanceof Uint8Array) receive(topic, message);
-              else if (json && jsonMessage) receive(topic, Buffer.from(JSON.stringify(jsonMessage.message ?? null)));
+              else if (json && jsonMessage) receive(topic, Buffer.from(jsonMessage.message as string));
               else log.warn(`Ignored a message on ${topic}: it is not binary`);
             }),
         { onRefusal },

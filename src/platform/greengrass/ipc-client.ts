@@ -1,8 +1,38 @@
-/** The SDK's IPC client, with a repair to the native library beneath it. */
+/** The SDK's IPC client, with repairs to it and to the native library beneath it. */
 import { ClientStream } from 'aws-crt/dist/native/eventstream.js';
+import type { EventstreamRpcServiceModel } from 'aws-iot-device-sdk-v2/dist/eventstream_rpc.js';
+import { createClient as createSdkClient, type Client } from 'aws-iot-device-sdk-v2/dist/greengrasscoreipc.js';
+import type { SubscriptionResponseMessage } from 'aws-iot-device-sdk-v2/dist/greengrasscoreipc/model.js';
+import { findNodeAtLocation, parseTree } from 'jsonc-parser';
 
-export { createClient, type Client } from 'aws-iot-device-sdk-v2/dist/greengrasscoreipc.js';
+export type { Client };
 export { ConfigurationValidityStatus, QOS } from 'aws-iot-device-sdk-v2/dist/greengrasscoreipc/model.js';
+
+const BUS_MESSAGE = 'aws.greengrass#SubscriptionResponseMessage';
+const STRING_OR_DOUBLE = /"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+[.eE][\d.eE+-]*)/g;
+
+/** This client gives the `message` of a JSON message as text, since parsing it would round integers beyond 2^53. */
+export function createClient(): Client {
+  const client = createSdkClient();
+  const { deserializers } = (client as unknown as { serviceModel: EventstreamRpcServiceModel }).serviceModel;
+  const deserialize = deserializers.get(BUS_MESSAGE);
+  if (!deserialize) throw new Error(`The IPC client does not know ${BUS_MESSAGE}`);
+  deserializers.set(BUS_MESSAGE, (frame) => {
+    const event = deserialize(frame) as SubscriptionResponseMessage;
+    if (event.jsonMessage)
+      event.jsonMessage.message = messageText(Buffer.from(frame.payload as ArrayBuffer).toString());
+    return event;
+  });
+  return client;
+}
+
+function messageText(event: string): string {
+  const tree = parseTree(event);
+  const node = tree && findNodeAtLocation(tree, ['jsonMessage', 'message']);
+  const text = node ? event.slice(node.offset, node.offset + node.length) : 'null';
+  // The Java nucleus respells every number as a double: 7 as 7.0, and 1700000000 as 1.7E9.
+  return text.replace(STRING_OR_DOUBLE, (token, double?: string) => (double ? JSON.stringify(Number(double)) : token));
+}
 
 // The warning is about later releases of aws-crt; ours is pinned.
 process.env.AWS_CRT_NODEJS_SUPPRESS_NODE_DEPRECATION_WARNING ??= '1';

@@ -6,13 +6,14 @@
  * 3. Each file is renamed into `ready/`.
  */
 import { mkdirSync, renameSync, statSync } from 'node:fs';
-import { opendir, readdir, rename, rm, unlink, utimes } from 'node:fs/promises';
+import { chmod, opendir, readdir, rename, rm, unlink, utimes } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import { ignoreMissing } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { sum } from '../../common/sum.ts';
 import { READY } from '../../config/records.ts';
+import { ignoreModeless } from '../../engine/disk/copies.ts';
 import { exists, flushDirectory, flushPath, makeDirectory, statOf } from '../../engine/disk/durable.ts';
 import { firstFreeName } from '../../engine/disk/names.ts';
 import { Journal } from './journal.ts';
@@ -55,6 +56,8 @@ export class Spool {
 
   async open(): Promise<void> {
     for (const folder of [this.segments, this.staging, this.ready]) await makeDirectory(folder);
+    // Files get their mode only when they are finished.
+    await chmod(this.staging, 0o700).catch(ignoreModeless);
     await this.journal.open();
     this.measureSealed();
     await this.measureFiles();

@@ -1,7 +1,8 @@
 import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, statSync, writeFileSync } from 'node:fs';
 import { createServer, type AddressInfo } from 'node:net';
 import { extname, join } from 'node:path';
+import { LosslessNumber } from 'lossless-json';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import type { Bus, Receiver } from '../../../src/protocol/bus.ts';
 import { encodeEnvelope } from '../../../src/protocol/envelope.ts';
@@ -53,6 +54,18 @@ test('the body of an ecv1 envelope is the row, with every digit of a 64-bit inte
   await a.replicated(1);
   expect(Object.values(readTree(a.outbox))).toEqual(['id\n4611686018427387904\n']);
   expect(a.deadLetters()).toMatchObject([{ error: expect.stringContaining('not an ecv1 envelope') }]);
+});
+
+test.for([
+  [write, 0o640],
+  [{ type: 'messages' }, 0o640],
+  [{ type: 'messages', fileMode: '644' }, 0o644],
+] as const)('files are closed to other users unless fileMode opens them (%#)', async ([write, mode]) => {
+  const a = await onBus({}, { write });
+  a.publish('{"id":1}');
+  await a.replicated(1);
+  expect(statSync(join(a.outbox, listTree(a.outbox)[0]!)).mode & 0o777).toBe(mode);
+  expect(statSync(join(a.root, 'state/spool/a/staging')).mode & 0o077).toBe(0);
 });
 
 test('equal payloads are separate files by default', async () => {
@@ -124,6 +137,19 @@ test.for(MODES)('on nucleus %s, the grant in the manual lets binary and JSON mes
   nucleus.pubsub.publish('plant/1', Buffer.from('{"id":7}'));
   nucleus.pubsub.publish('plant/2', { id: 8 });
   await expect.poll(a.ids).toEqual([7, 8]);
+  await a.stop();
+});
+
+test('a JSON message keeps every digit of an integer, and a whole double is written as an integer', async () => {
+  const accessControl = { 'aws.greengrass.ipc.pubsub': { policy: { operations: ['*'], resources: ['*'] } } };
+  const nucleus = await startNucleus({ mode: 'lite', configuration: { accessControl } });
+  const a = recordsRig({ type: 'pubsub', topics: ['plant/#'] }, { write: { type: 'messages' } });
+  await a.start({ bus: (await connectTo(nucleus)).bus });
+  await expect.poll(() => a.records().connected).toBe(true);
+  nucleus.pubsub.publish('plant/1', { at: new LosslessNumber('1.7E9'), id: 2n ** 53n + 1n, text: 'é "1.0"' });
+  await a.replicated(1);
+  expect(Object.values(readTree(a.outbox))[0]).toContain('{"at":1700000000,"id":9007199254740993,"text":');
+  expect(JSON.parse(Object.values(readTree(a.outbox))[0]!).payload.text).toBe('é "1.0"');
   await a.stop();
 });
 

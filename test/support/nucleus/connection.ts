@@ -1,4 +1,5 @@
 /** The server's half of the event-stream RPC protocol that Greengrass IPC uses. */
+import { stringify } from 'lossless-json';
 import type { Socket } from 'node:net';
 import { EventStreamCodec } from '@smithy/eventstream-codec';
 
@@ -50,7 +51,7 @@ export function serveConnection(socket: Socket, mode: Mode, token: string, opera
           'service-model-type': text(`aws.greengrass#${model}`),
         }),
       },
-      body: Buffer.from(body ? JSON.stringify(body) : ''),
+      body: Buffer.from(body ? stringify(body)! : ''),
     });
     // Lite drops a frame that is too large, though it has acknowledged the publish.
     if (socket.writable && (mode === 'java' || frame.length <= LITE_FRAME_BYTES)) socket.write(frame);

@@ -1,4 +1,4 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessagesOutput } from '../../../config/generated/types.ts';
@@ -68,7 +68,9 @@ export async function openMessageFiles(
           else {
             const path = join(directory, file.path);
             mkdirSync(dirname(path), { recursive: true });
-            writeFileSync(overwrites ? path : firstFreeName(path, exists), file.bytes);
+            const free = overwrites ? path : firstFreeName(path, exists);
+            writeFileSync(free, file.bytes);
+            chmodSync(free, parseInt(settings.fileMode, 8));
           }
           if (++count % FILES_PER_TURN === 0) await nextTurn();
         }
