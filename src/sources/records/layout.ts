@@ -1,8 +1,11 @@
 /** What a spool directory holds, beside the `READY` folder that the engine drains. */
 import { readdirSync, rmSync } from 'node:fs';
+import { opendir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ignoreMissing } from '../../common/errors.ts';
 import { READY } from '../../config/records.ts';
 import { exists } from '../../engine/disk/durable.ts';
+import { Journal } from './journal.ts';
 
 export const JOURNAL = 'journal';
 export const STAGING = 'staging';
@@ -26,4 +29,23 @@ export function isMidBatch(directory: string): boolean {
   const staging = join(directory, STAGING);
   const staged = exists(staging) ? readdirSync(staging) : [];
   return exists(join(directory, UNFINISHED)) || staged.some((name) => !exists(join(directory, JOURNAL, name)));
+}
+
+/** Whether anything that was taken has yet to be delivered. */
+export async function holdsMessages(directory: string): Promise<boolean> {
+  for (const folder of [READY, STAGING]) for await (const path of filesIn(directory, folder)) if (path) return true;
+  const journal = new Journal(join(directory, JOURNAL));
+  for await (const segment of filesIn(join(directory, JOURNAL))) {
+    for await (const group of journal.read(segment, () => undefined)) if (group.length > 0) return true;
+  }
+  return false;
+}
+
+/** Paths are relative to `root`. */
+export async function* filesIn(root: string, folder = ''): AsyncGenerator<string> {
+  for await (const entry of (await opendir(join(root, folder), { bufferSize: 256 }).catch(ignoreMissing)) ?? []) {
+    const path = join(folder, entry.name);
+    if (entry.isDirectory()) yield* filesIn(root, path);
+    else yield path;
+  }
 }

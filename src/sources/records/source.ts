@@ -1,7 +1,8 @@
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ignoreMissing } from '../../common/errors.ts';
 import type { SecretReader } from '../../common/secret.ts';
-import type { RecordsSettings } from '../../config/records.ts';
+import { READY, type RecordsSettings } from '../../config/records.ts';
 import type { IngressSettings } from '../../config/settings.ts';
 import { Counters } from '../../engine/counters.ts';
 import { exists, flushDirectory } from '../../engine/disk/durable.ts';
@@ -9,15 +10,17 @@ import type { LiveIntake, RecordsStatus, Source, Writing } from '../../engine/so
 import type { Bus } from '../../protocol/bus.ts';
 import type { Place } from '../directory/discovery.ts';
 import { DirectorySource } from '../directory/source.ts';
-import { emptySpool, SCRATCH_MARK, UNFINISHED } from './layout.ts';
+import { emptySpool, holdsMessages, JOURNAL, SCRATCH_MARK, STAGING, UNFINISHED } from './layout.ts';
 import { openOutput, probeOutput } from './open-output.ts';
 import type { Output, OutputNeeds } from './output.ts';
 import { Progress } from './progress.ts';
 import { PubsubInput } from './pubsub.ts';
 import { Recorder } from './recorder.ts';
+import { claimSpool, type State } from './spool-owners.ts';
 import { Spool } from './spool.ts';
+import { Subscriber, type Handover } from './subscriber.ts';
 
-export interface RecordsNeeds extends OutputNeeds {
+export interface RecordsNeeds extends OutputNeeds, State {
   readonly thingName: string;
   readonly counters: ReadonlyMap<string, Counters>;
   readonly bus: () => Bus | undefined;
@@ -30,22 +33,35 @@ export async function prepareRecords(
   id: string,
   settings: RecordsSettings,
   needs: RecordsNeeds,
+  handover?: Handover,
 ): Promise<(ingress: IngressSettings, place: Place, intake: LiveIntake) => Source> {
   const { ha, spoolDir } = settings;
   if (ha && !needs.watch) throw new Error('ha needs a component that stays up, not a single pass');
   const output = await openOutput(id, settings, needs);
   const mark = join(spoolDir, SCRATCH_MARK);
-  if (exists(mark)) emptySpool(spoolDir);
-  else if (ha) {
-    if (await new Spool(spoolDir, output, () => undefined).holdsMessages()) {
+  if (exists(mark)) {
+    emptySpool(spoolDir);
+    // What is moved in must not pass for something that can be read again.
+    for (const folder of [READY, STAGING, JOURNAL]) await flushDirectory(join(spoolDir, folder)).catch(ignoreMissing);
+    await rm(mark);
+    await flushDirectory(spoolDir);
+  }
+  await claimSpool(id, spoolDir, needs);
+  if (ha) {
+    if (await holdsMessages(spoolDir)) {
       throw new Error(`${spoolDir} holds messages that were taken without ha; let them be sent before turning it on`);
     }
     emptySpool(spoolDir);
-  }
-  if (ha) await writeFile(mark, '');
-  else for (const path of [join(spoolDir, UNFINISHED), mark]) await rm(path, { force: true });
+    await writeFile(mark, '');
+  } else await rm(join(spoolDir, UNFINISHED), { force: true });
   await flushDirectory(spoolDir);
-  return (ingress, place, intake) => new RecordsSource({ id, settings, output, needs }, ingress, place, intake);
+  return (ingress, place, intake) =>
+    new RecordsSource({ id, settings, output, needs, handover }, ingress, place, intake);
+}
+
+/** Call before the source stops, and give the result to `prepareRecords`, so that a restart loses no bus message. */
+export function handOver(source: Source): Handover | undefined {
+  return source instanceof RecordsSource ? source.subscriber.handOver() : undefined;
 }
 
 /** For `check`. Says what it found, or throws. */
@@ -60,10 +76,12 @@ interface Parts {
   readonly settings: RecordsSettings;
   readonly output: Output;
   readonly needs: RecordsNeeds;
+  readonly handover: Handover | undefined;
 }
 
 /** The spool's folder of finished files, and the work that fills it. */
 class RecordsSource extends DirectorySource {
+  readonly subscriber: Subscriber;
   private readonly recorder: Recorder;
   private life: AbortController | undefined;
   private running = Promise.resolve();
@@ -75,11 +93,13 @@ class RecordsSource extends DirectorySource {
     intake: LiveIntake,
   ) {
     super(ingress, place, intake);
-    const { id, settings, output, needs } = parts;
+    const { id, settings, output, needs, handover } = parts;
     const spool = new Spool(settings.spoolDir, output, (path) => this.recheck(path));
     const { messages } = needs.counters.get(id) ?? new Counters();
     const progress = new Progress(id, settings.ha ? 'standby' : 'single', messages, !needs.watch);
     this.recorder = new Recorder(settings, spool, output, progress);
+    // Only an instance that reads the bus keeps the subscriptions of its last run alive.
+    this.subscriber = (settings.from.type === 'pubsub' ? handover?.subscriber : undefined) ?? new Subscriber(progress);
   }
 
   get records(): RecordsStatus {
@@ -125,6 +145,7 @@ class RecordsSource extends DirectorySource {
   private start(): void {
     if (this.life) return;
     const { signal } = (this.life = new AbortController());
+    signal.addEventListener('abort', this.subscriber.hold());
     const { progress } = this.recorder;
     this.running = this.running.then(() => progress.persist('spool', signal, () => this.run(signal)));
   }
@@ -150,7 +171,8 @@ class RecordsSource extends DirectorySource {
     const { recorder } = this;
     const { id, settings, needs } = this.parts;
     const { from, ha } = settings;
-    if (from.type === 'pubsub') return needs.watch ? new PubsubInput(from, recorder).run(needs.bus, signal) : undefined;
+    if (from.type === 'pubsub')
+      return needs.watch ? new PubsubInput(from, recorder, this.subscriber).run(needs.bus, signal) : undefined;
     const { NatsInput } = await import('./nats/input.ts');
     const input = new NatsInput(from, needs.secrets, { id, thingName: needs.thingName }, recorder);
     return ha ? recorder.progress.persist('input', signal, () => input.takeTurn(signal)) : input.consume(signal);

@@ -6,7 +6,7 @@
  * 3. Each file is renamed into `ready/`.
  */
 import { mkdirSync, renameSync, statSync } from 'node:fs';
-import { chmod, opendir, readdir, rename, rm, unlink, utimes } from 'node:fs/promises';
+import { chmod, readdir, rename, rm, unlink, utimes } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import { ignoreMissing } from '../../common/errors.ts';
@@ -17,7 +17,7 @@ import { ignoreModeless } from '../../engine/disk/copies.ts';
 import { exists, flushDirectory, flushPath, makeDirectory, statOf } from '../../engine/disk/durable.ts';
 import { firstFreeName } from '../../engine/disk/names.ts';
 import { Journal } from './journal.ts';
-import { DEAD_LETTERS, JOURNAL, STAGING } from './layout.ts';
+import { DEAD_LETTERS, filesIn, JOURNAL, STAGING } from './layout.ts';
 import type { Message } from './message.ts';
 import type { Output } from './output.ts';
 import type { Position } from './taken.ts';
@@ -67,19 +67,6 @@ export class Spool {
     await this.writing(() => this.journal.close());
     this.measureSealed();
     await this.measureFiles();
-  }
-
-  /** Whether anything that was taken has yet to be delivered. */
-  async holdsMessages(): Promise<boolean> {
-    try {
-      await this.open();
-      for (const segment of this.journal.sealed) {
-        for await (const group of this.journal.read(segment, () => undefined)) if (group.length > 0) return true;
-      }
-      return this.readyBytes + (await sizeOf(this.staging)) > 0;
-    } finally {
-      await this.close();
-    }
   }
 
   append(messages: readonly Message[], position: Position | undefined): Promise<void> {
@@ -186,12 +173,4 @@ async function sizeOf(directory: string): Promise<number> {
   let total = 0;
   for await (const path of filesIn(directory)) total += onDisk(statOf(join(directory, path))?.size ?? 0);
   return total;
-}
-
-async function* filesIn(root: string, folder = ''): AsyncGenerator<string> {
-  for await (const entry of (await opendir(join(root, folder), { bufferSize: 256 }).catch(ignoreMissing)) ?? []) {
-    const path = join(folder, entry.name);
-    if (entry.isDirectory()) yield* filesIn(root, path);
-    else yield path;
-  }
 }

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
-import { readFileSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createServer, type AddressInfo } from 'node:net';
+import { tmpdir } from 'node:os';
 import { extname, join } from 'node:path';
 import { LosslessNumber } from 'lossless-json';
 import { expect, onTestFinished, test, vi } from 'vitest';
@@ -103,6 +104,39 @@ test('a clean stop loses nothing that was received, and an inactive instance tak
   await a.connected();
   a.publish('{"id":3}');
   await expect.poll(a.ids).toEqual([1, 3]);
+});
+
+test.for([tmpdir(), '/dev/shm'].filter(existsSync))(
+  'a spool that is moved to %s takes its files, journal and dead letters along',
+  async (volume) => {
+    const after = mkdtempSync(join(volume, 'spool-'));
+    onTestFinished(() => rmSync(after, { recursive: true }));
+    const a = await onBus({});
+    a.instance.schedule = { mode: 'cron', expression: '0 0 1 7 *' };
+    await a.component().reload();
+    for (const payload of ['{"id":1}', 'nonsense']) a.publish(payload);
+    const before = join(a.root, 'state/spool/a');
+    await expect.poll(() => listTree(join(before, 'ready'))).toHaveLength(1);
+    a.publish('{"id":2}');
+    await a.stop();
+    expect(a.ids()).toEqual([]);
+
+    delete a.instance.schedule;
+    a.instance.ingress.spoolDir = after;
+    await a.start({ bus: a.bus });
+    await expect.poll(() => a.ids().sort()).toEqual([1, 2]);
+    expect(listTree(before)).toEqual([]);
+    expect(listTree(join(after, 'dead-letters'))).toHaveLength(1);
+  },
+);
+
+test('a spool that is only named through a link keeps what it holds', async () => {
+  const a = await onBus({}, { write: { ...write, every: '1d' } });
+  a.publish('{"id":1}');
+  await a.stop();
+  symlinkSync(join(a.root, 'state/spool/a'), (a.instance.ingress.spoolDir = join(a.root, 'link')));
+  await a.start({ bus: a.bus });
+  await expect.poll(a.ids).toEqual([1]);
 });
 
 test('with the spool full, a bounded amount waits and the rest is counted as dropped', async () => {
