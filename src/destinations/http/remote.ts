@@ -91,11 +91,12 @@ export class Remote {
     const fetch = async (download?: Write): Promise<void> => {
       reply = await this.ask(method, name, { headers: AS_STORED, download });
     };
-    const digest = by === 'size' ? await fetch().then(() => undefined) : await readBackDigest(upload, by, fetch);
-    if (succeeded(reply)) {
-      if (by === 'size') return Number(reply.headers['content-length']) === upload.content.size && {};
-      if (!digest) return false;
-      return by === 'sha256' ? sha256Match(digest) : {};
+    if (by === 'size') {
+      await fetch();
+      if (succeeded(reply)) return Number(reply.headers['content-length']) === upload.content.size && {};
+    } else {
+      const digest = await readBackDigest(upload, by, fetch);
+      if (succeeded(reply)) return digest !== undefined && (by === 'sha256' ? sha256Match(digest) : {});
     }
     if (isGone(reply) || NOT_FOR_US.includes(reply.status)) return reply;
     throw new Refusal(method, reply);
