@@ -1,4 +1,4 @@
-/** Tries a configuration out by looking alone. It never opens the store, so it can run beside the component. */
+/** Tests a configuration without writing anything. It never opens the store, so it can run beside the component. */
 import { access, constants, opendir } from 'node:fs/promises';
 import { messageOf } from '../common/errors.ts';
 import type { RecordsSettings } from '../config/records.ts';
@@ -38,7 +38,7 @@ export interface Preview {
 
 export interface InstanceCheck {
   readonly id: string;
-  /** Absent if they are faulty. */
+  /** Absent if the configuration is invalid. */
   readonly settings?: InstanceSettings;
   readonly findings: readonly Finding[];
   /** The next fires or windows. One that is open now has no `from`. */
@@ -50,7 +50,7 @@ const EXAMPLES = 3;
 const PROBE_MS = 15_000;
 
 /** Throws a UsageError for a fault outside the instances. */
-export async function tryOut(
+export async function runCheck(
   document: unknown,
   platform: Platform,
   stateDirectory: string,
@@ -112,7 +112,11 @@ async function test(subject: string, place: string, look: () => Promise<string> 
   try {
     return { ok: true, subject, text: `${place}: ${await look()}` };
   } catch (error) {
-    return { ok: false, subject, text: `${place}: ${messageOf(error).replace(/, \w+ '([^]*)'$/, without(place))}` };
+    return {
+      ok: false,
+      subject,
+      text: `${place}: ${messageOf(error).replace(/, \w+ '([^]*)'$/, dropRepeatedPath(place))}`,
+    };
   }
 }
 
@@ -124,8 +128,8 @@ function testDirectory(role: string, path: string, look: (path: string) => Promi
   });
 }
 
-/** A system error ends with its call and path, which say nothing new if the path is the place itself. */
-function without(place: string): (ending: string, path: string) => string {
+/** Removes the call and path from the end of a system error's message, if that path is `place` itself. */
+function dropRepeatedPath(place: string): (ending: string, path: string) => string {
   return (ending, path) => (path === place ? '' : ending);
 }
 

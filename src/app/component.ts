@@ -8,16 +8,14 @@ import { Slots } from '../engine/limits/slots.ts';
 import type { Platform } from '../platform/platform.ts';
 import { Store } from '../store/store.ts';
 import { Table } from '../store/table.ts';
-import { Outlets } from '../telemetry/outlets.ts';
-import { ActiveAlarms } from './active-alarms.ts';
+import { Publishers } from '../telemetry/publishers.ts';
+import { ActiveAlarms, Listeners } from './events.ts';
 import { controlSocket } from './features/control-socket.ts';
 import type { EgressNeeds } from './egress.ts';
-import { eventLog } from './event-log.ts';
 import { health } from './features/health.ts';
 import { jobs } from './features/jobs.ts';
-import { Listeners } from './listeners.ts';
 import { LiveConfiguration } from './config/live.ts';
-import { applyLogging } from './logging.ts';
+import { applyLogging, eventLog } from './logging.ts';
 import { messaging } from './features/messaging.ts';
 import { cloudMetrics, metrics } from './features/metrics.ts';
 import { planBudget } from './config/plan.ts';
@@ -68,9 +66,9 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
     const events = new Listeners<Parameters<Emit>[0]>();
     events.add(eventLog());
     if (options.onEvent) events.add(options.onEvent);
-    const emit: Emit = events.tell;
+    const emit: Emit = events.emit;
     const alarms = new ActiveAlarms(emit);
-    events.add(alarms.hear);
+    events.add(alarms.record);
     const reloads = new Listeners<void>();
 
     const live = await LiveConfiguration.open(platform, stateDirectory, once, emit);
@@ -79,7 +77,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
     closers.push(() => store.close());
 
     const secrets = secretReader(platform, () => live.effective.settings, stateDirectory);
-    const outlets = new Outlets();
+    const publishers = new Publishers();
     const slots = new Slots(0);
     const budget = new Budget(new Table(store, 'control'), emit);
     const supervisor = new Supervisor({
@@ -100,7 +98,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
       auditKept,
       stateDirectory,
       thingName: platform.thingName,
-      bus: () => outlets.local?.bus,
+      bus: () => publishers.local?.bus,
     });
 
     const component: Component = {
@@ -121,7 +119,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
       once,
       emit,
       logDirectory: options.logDirectory,
-      outlets,
+      publishers,
       listen: events.add,
       onSettings: reloads.add,
       reload: () => live.reload(),
@@ -142,7 +140,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
       budget.apply(await planBudget(limits, timezone));
       if (phase === 'starting') return supervisor.start(effective, live.earlier?.instances ?? []);
       await supervisor.apply(effective);
-      if (accepted) reloads.tell();
+      if (accepted) reloads.emit();
     });
     phase = 'running';
     if (!once) await live.watch();

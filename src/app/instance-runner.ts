@@ -11,7 +11,7 @@ import { Instance, type Engine } from '../engine/instance.ts';
 import type { Disabled } from '../engine/status.ts';
 import type { Bus } from '../protocol/bus.ts';
 import { DirectorySource } from '../sources/directory/source.ts';
-import type { ActiveAlarms } from './active-alarms.ts';
+import type { ActiveAlarms } from './events.ts';
 import { askDirectories, checkDirectories, type Violation } from './directories.ts';
 import { openEgresses, type EgressNeeds } from './egress.ts';
 import { excludedDirectories, feedsAnother, findOverlap } from './config/overlaps.ts';

@@ -2,10 +2,47 @@ import { join } from 'node:path';
 import { log } from '../common/log.ts';
 import { RotatingFile } from '../common/rotating-file.ts';
 import type { Settings } from '../config/settings.ts';
+import { SEVERITY, type Confirmation, type Emit, type EngineEvent } from '../engine/events.ts';
 
 export function applyLogging({ level, ts_format, fileLogging }: Settings['logging'], stateDirectory: string): void {
   const { enabled, filePath = join(stateDirectory, 'file-replicator.log'), maxFileSize, backupCount } = fileLogging;
   log.level = level;
   log.format = ts_format;
   log.file = enabled ? new RotatingFile(filePath, maxFileSize, backupCount) : undefined;
+}
+
+const LINES_PER_MINUTE = 30;
+const ABOUT_AN_INSTANCE = new Set(Object.keys(SEVERITY).filter((type) => /^(window|instance)-/.test(type)));
+
+/** Logs events: routine ones about files at DEBUG, and failures at WARN with a rate limit. */
+export function eventLog(): Emit {
+  let minuteEndsAt = 0;
+  let lines = 0;
+  return (event) => {
+    // The configuration loader logs this itself, so that the rate limit cannot hide it.
+    if (event.type === 'config-rejected') return;
+    if (SEVERITY[event.type] === 'info') {
+      if (ABOUT_AN_INSTANCE.has(event.type)) return log.info(describe(event));
+      if (log.level === 'DEBUG' || log.level === 'TRACE') log.debug(describe(event));
+      return;
+    }
+    if (event.active !== undefined) return log[event.active ? 'warn' : 'info'](describe(event));
+    if (performance.now() >= minuteEndsAt) [minuteEndsAt, lines] = [performance.now() + 60_000, 0];
+    if (++lines <= LINES_PER_MINUTE) log.warn(describe(event));
+    if (lines === LINES_PER_MINUTE) log.warn('Further warnings about files are left out of the log for a minute');
+  };
+}
+
+function describe({ type, instance, context, message, active }: EngineEvent): string {
+  const subject = 'path' in context ? context.path : undefined;
+  const destination = 'destination' in context ? `(${context.destinationName})` : undefined;
+  // permission-denied also covers a missing or unmounted directory, so the log uses broader words.
+  const what = type === 'permission-denied' ? `cannot use ${context.role}` : type;
+  const words = [instance && `${instance}:`, what, active === false && 'cleared', subject, destination];
+  const detail = type === 'replication-completed' ? describeConfirmation(context) : message;
+  return words.filter(Boolean).join(' ') + (detail ? `: ${detail}` : '');
+}
+
+function describeConfirmation({ confirmedBy, checksum }: Confirmation): string {
+  return confirmedBy === 'none' ? 'not confirmed' : `confirmed by ${checksum ?? confirmedBy}`;
 }

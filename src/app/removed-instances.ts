@@ -14,19 +14,19 @@ export async function pruneRemovedInstances(
 ): Promise<void> {
   const now = Date.now();
   if (!isPlausible(now)) return;
-  const absences = new Table<{ readonly since?: number }>(store, 'absences');
-  for (const id of configured) if (!isDeepStrictEqual(absences.get(id), {})) absences.put(id, {});
+  const missingSince = new Table<{ readonly since?: number }>(store, 'absences');
+  for (const id of configured) if (!isDeepStrictEqual(missingSince.get(id), {})) missingSince.put(id, {});
   const expired: string[] = [];
-  await absences.walk(({ since }, id) => {
+  await missingSince.walk(({ since }, id) => {
     if (configured.includes(id)) return;
-    if (since === undefined) absences.put(id, { since: now });
+    if (since === undefined) missingSince.put(id, { since: now });
     else if (now - since >= FORGET_AFTER_MS) expired.push(id);
   });
   for (const id of expired) {
-    // Rows without their counters, or the reverse, would mislead: so once begun, this runs to its end.
+    // Stop only between instances: a partly removed one would have counters that disagree with its rows.
     if (stopping.aborted) return;
     const rows = new Table(store, 'instance', id);
     await rows.walk((_, key) => rows.remove(key));
-    absences.remove(id);
+    missingSince.remove(id);
   }
 }

@@ -3,14 +3,14 @@ import type { Settings } from '../config/settings.ts';
 import type { Emit } from '../engine/events.ts';
 import type { Platform } from '../platform/platform.ts';
 import type { Store } from '../store/store.ts';
-import type { Outlets } from '../telemetry/outlets.ts';
+import type { Publishers } from '../telemetry/publishers.ts';
 import type { Supervisor } from './supervisor.ts';
 
 /** The running component, as its features see it. */
 export interface Runtime {
   /** Replaced by each accepted reload, so read it afresh. */
   readonly settings: Settings;
-  /** The configuration in force, as it was written. It can hold secrets. */
+  /** The effective configuration, as it was written. It can hold secrets. */
   readonly document: unknown;
   readonly platform: Platform;
   readonly secrets: SecretReader;
@@ -19,13 +19,13 @@ export interface Runtime {
   /** The first choice for the metric log. Without one, none is written unless it is configured. */
   readonly logDirectory?: string;
   readonly supervisor: Supervisor;
-  readonly outlets: Outlets;
+  readonly publishers: Publishers;
   readonly once: boolean;
   readonly phase: 'starting' | 'running' | 'stopping';
   readonly emit: Emit;
-  /** Hears every event until the returned function is called. */
+  /** Subscribes to every event. Returns the function that unsubscribes. */
   listen(listener: Emit): () => void;
-  /** Hears of each accepted reload until the returned function is called. */
+  /** Subscribes to accepted reloads. Returns the function that unsubscribes. */
   onSettings(listener: () => void): () => void;
   /** Reads the configuration again and applies it. Rejects with the reason if any of it was refused. */
   reload(): Promise<void>;
@@ -38,5 +38,5 @@ export interface OpenFeature {
   close(): Promise<void> | void;
 }
 
-/** Opened before the instances start, so that it hears every event. Its failure never stops files moving. */
+/** Opened before the instances start, so that it receives every event. If it fails, files still move. */
 export type Feature = (runtime: Runtime) => Promise<OpenFeature | undefined>;

@@ -3,7 +3,7 @@ import { SecretError, type SecretReader } from '../common/secret.ts';
 import type { Platform } from '../platform/platform.ts';
 import type { VaultSettings } from '../platform/vault/vault.ts';
 
-/** Looks in the vault, then asks the platform. `settings` gives those in force at the time. */
+/** Reads a secret from the vault, or else from the platform. `settings` returns the current vault settings. */
 export function secretReader(
   { readSecret }: Pick<Platform, 'readSecret'>,
   settings: () => VaultSettings,

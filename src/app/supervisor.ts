@@ -9,14 +9,14 @@ import { InstanceRunner, type Dependencies } from './instance-runner.ts';
 import { discardPartials } from './removed-destinations.ts';
 import { SharedFiles } from './shared-files.ts';
 
-const FORGET_EVERY_MS = 6 * 3600_000;
+const PRUNE_EVERY_MS = 6 * 3600_000;
 
 /** Keeps the set of instances in line with the configuration, and touches only those that change. */
 export class Supervisor implements Roster {
   private runners: InstanceRunner[] = [];
   private invalid: Settings['invalid'] = [];
-  private readonly life = new AbortController();
-  private forgetting = Promise.resolve();
+  private readonly lifetime = new AbortController();
+  private pruning = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
 
   private readonly sharedFiles: SharedFiles;
@@ -55,7 +55,7 @@ export class Supervisor implements Roster {
   /** One call at a time. All that must stop do so before any starts, since two may swap their directories. */
   async apply({ settings, refused, error }: EffectiveConfig, atStart = false): Promise<void> {
     clearInterval(this.timer);
-    await this.forgetting;
+    await this.pruning;
     const leaving = new Map(this.runners.map((runner) => [runner.settings.id, runner]));
     const changes: Promise<void>[] = [];
     this.invalid = settings.invalid;
@@ -79,34 +79,34 @@ export class Supervisor implements Roster {
     // At the start, the command that runs the component lists those that are disabled.
     for (const runner of this.runners) await runner.ensureRunning(atStart);
     this.pruneRemovedInstances();
-    this.timer = setInterval(() => this.pruneRemovedInstances(), FORGET_EVERY_MS).unref();
+    this.timer = setInterval(() => this.pruneRemovedInstances(), PRUNE_EVERY_MS).unref();
   }
 
   /** Cuts short any `apply` that is under way. Wait for that before calling `stop`. */
   interrupt(): void {
-    this.life.abort();
+    this.lifetime.abort();
   }
 
   async stop(): Promise<void> {
     this.interrupt();
     clearInterval(this.timer);
-    await Promise.all([this.forgetting, ...this.runners.map((runner) => runner.stop())]);
+    await Promise.all([this.pruning, ...this.runners.map((runner) => runner.stop())]);
   }
 
   private runnerFor(instance: InstanceSettings): InstanceRunner {
     const everyInstance = (): InstanceSettings[] => this.runners.map(({ settings }) => settings);
-    return new InstanceRunner(instance, this.dependencies, everyInstance, this.sharedFiles, this.life.signal);
+    return new InstanceRunner(instance, this.dependencies, everyInstance, this.sharedFiles, this.lifetime.signal);
   }
 
   private discardPartials(before: InstanceSettings, { instances }: Settings): Promise<void> {
     const after = instances.find(({ id }) => id === before.id);
-    return discardPartials(before, after, this.dependencies, this.life.signal);
+    return discardPartials(before, after, this.dependencies, this.lifetime.signal);
   }
 
   private pruneRemovedInstances(): void {
     if (!this.dependencies.watch) return;
     const configured = [...this.runners.map(({ settings }) => settings), ...this.invalid].map(({ id }) => id);
-    this.forgetting = pruneRemovedInstances(this.dependencies.store, configured, this.life.signal).catch(
+    this.pruning = pruneRemovedInstances(this.dependencies.store, configured, this.lifetime.signal).catch(
       (error: unknown) => log.warn(`Cannot forget removed instances: ${messageOf(error)}`),
     );
   }

@@ -12,8 +12,8 @@ import type { Address, Ask } from './address.ts';
 /** A device's name is the levels of its topics before the component: `NAME`, or `ROOT/NAME`. */
 export interface Broker {
   device(name: string): Ask;
-  /** Hears the keepalives and events of one device, or else of all. */
-  listen(only: string | undefined, hear: (name: string, message: Envelope) => void): Promise<void>;
+  /** Subscribes to the keepalives and events of one device, or else of all. */
+  listen(only: string | undefined, onMessage: (name: string, message: Envelope) => void): Promise<void>;
 }
 
 const CONNECT_MS = 5000;
@@ -23,7 +23,7 @@ export async function openBroker({ broker = '', state, component, ca, cert, key 
   if (state !== undefined) throw new UsageError('Give --state or --broker, not both');
   const { credentials, ...place } = brokerAt(broker);
   const password = credentials?.password ?? process.env.FILE_REPLICATOR_BROKER_PASSWORD;
-  // The link's own lines would spoil a table or JSON. What matters of them comes back as an error.
+  // The MQTT client's log lines would corrupt a table or JSON. Its failures are thrown as errors.
   log.level = 'FATAL';
   const bus = await openMqttBus({
     ...place,
@@ -37,11 +37,11 @@ async function brokerOver(bus: Bus, component: string): Promise<Broker> {
   const topic = (device: string, tail: string): string => `ecv1/${device}/${sanitiseToken(component)}/${tail}`;
   const levelsOf = (name: string): string => name.split('/').map(sanitiseToken).join('/');
   const subscribe = (filter: string, receive: (topic: string, message: Envelope) => void): Promise<unknown> =>
-    bus.subscribe(filter, (heardOn, payload) => {
+    bus.subscribe(filter, (receivedOn, payload) => {
       try {
-        receive(heardOn, decodeEnvelope(payload));
+        receive(receivedOn, decodeEnvelope(payload));
       } catch (error) {
-        log.debug(`Passed over a message on ${heardOn}: ${messageOf(error)}`);
+        log.debug(`Passed over a message on ${receivedOn}: ${messageOf(error)}`);
       }
     });
 
@@ -67,16 +67,16 @@ async function brokerOver(bus: Bus, component: string): Promise<Broker> {
       });
     },
 
-    async listen(only, hear) {
+    async listen(only, onMessage) {
       for (const device of only === undefined ? ['+', '+/+'] : [levelsOf(only)]) {
-        const nameIn = (heardOn: string): string =>
+        const nameIn = (receivedOn: string): string =>
           only ??
-          heardOn
+          receivedOn
             .split('/', device === '+' ? 2 : 3)
             .slice(1)
             .join('/');
         for (const tail of ['state', 'evt/#', '+/evt/#']) {
-          await subscribe(topic(device, tail), (heardOn, message) => hear(nameIn(heardOn), message));
+          await subscribe(topic(device, tail), (receivedOn, message) => onMessage(nameIn(receivedOn), message));
         }
       }
     },

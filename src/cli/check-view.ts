@@ -1,5 +1,5 @@
 import { Duration } from 'luxon';
-import { tryOut, type Finding, type InstanceCheck, type Preview } from '../app/check.ts';
+import { runCheck, type Finding, type InstanceCheck, type Preview } from '../app/check.ts';
 import type { Quantity } from '../config/normalise.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import { describeSkipped, formatBytes, plural } from './format.ts';
@@ -12,7 +12,7 @@ export async function check(options: PlatformOptions): Promise<void> {
   const { stateDirectory, lastRun } = await findState(options.state);
   const platform = await openPlatform({ ...options, thing: options.thing ?? lastRun?.thingName });
   const { notices, quantities, instances } = await readDocument(platform)
-    .then((document) => tryOut(document, platform, stateDirectory))
+    .then((document) => runCheck(document, platform, stateDirectory))
     .finally(() => platform.close());
 
   const width = widthOf(process.stdout);

@@ -1,4 +1,4 @@
-/** The way from a command to a running component. */
+/** Connects a command to a running component. */
 import { resolve } from 'node:path';
 import { codeOf, isDenied, isMissing, UsageError } from '../common/errors.ts';
 import type { Call } from '../control/dispatch.ts';
@@ -34,7 +34,7 @@ export function overSocket(directories: readonly string[]): Ask {
   };
 }
 
-/** The verb's result. A refusal is thrown. */
+/** Returns the verb's result, or throws its error. */
 export async function call<Result>(ask: Ask, verb: string, args: Call['args'] = {}): Promise<Result> {
   const outcome = await ask(verb, args);
   if (outcome.ok) return outcome.result as Result;

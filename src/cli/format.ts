@@ -32,7 +32,7 @@ export function plural(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`;
 }
 
-/** A phrase for each kind of thing that a scan left out unasked. */
+/** A phrase for each kind of entry that a scan skips by default. */
 export function describeSkipped({ examples, skipped }: ScanReport): string[] {
   return SKIPPED.flatMap(([reason, noun]) => {
     const example = examples.find((each) => each.reason === reason);

@@ -80,7 +80,7 @@ async function showProgress({ supervisor }: Component): Promise<() => void> {
   return (await import('./progress.ts')).showProgress(supervisor, process.stderr);
 }
 
-/** Aborts on SIGTERM or SIGINT. Everything is safe to cut short, so a stop that hangs is not waited for. */
+/** Aborts on SIGTERM or SIGINT. All work is crash-safe, so the process exits at a deadline if stopping hangs. */
 function stopSignal(exitCodeIfLate: number): AbortSignal {
   const controller = new AbortController();
   const stop = (): void => {

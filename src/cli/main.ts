@@ -6,7 +6,7 @@ import { createProgram } from './program.ts';
 // A reader that goes away, such as `head` or a restarted logger, is no reason to stop moving files.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => stream.destroy());
 
-// Should the work be left with nothing to wait for, Node would end the process as if all were well.
+// If the event loop empties while a command is still pending, Node would exit with code 0.
 process.once('beforeExit', () => report(new Error('The work was left unfinished')));
 
 void createProgram().parseAsync().catch(report).finally(exit);

@@ -41,13 +41,13 @@ export async function openPlatform(options: PlatformOptions): Promise<Platform> 
   return messagingPath === undefined ? platform : { ...platform, ...withMessagingFile(platform, messagingPath) };
 }
 
-/** For commands that people run, which also take a deployment's merge document. */
+/** Reads the configuration for an interactive command, which also accepts a deployment's merge document. */
 export async function readDocument({ readConfiguration }: ConfigSource): Promise<unknown> {
   const written = await readConfiguration();
   return (isMembers(written) && written.ComponentConfig) || written;
 }
 
-/** Undefined stands for the nucleus. */
+/** Returns undefined if the configuration comes from the nucleus. */
 function sourceOf(kind: string, [first, second]: readonly string[]): ConfigSource | undefined {
   switch (kind.toUpperCase()) {
     case 'GG_CONFIG':

@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { UsageError } from '../common/errors.ts';
-import { nearest } from '../common/nearest.ts';
+import { nearest } from '../common/text.ts';
 import { VERSION } from '../common/product.ts';
 import { addCheck } from './check.ts';
 import { addDemo } from './demo.ts';

@@ -3,7 +3,7 @@ import { sum } from '../common/sum.ts';
 import type { InstanceStatus, Roster } from '../engine/status.ts';
 import { formatBytes, formatDuration, plural } from './format.ts';
 import { redrawer, widthOf } from './terminal.ts';
-import { backlogOf, bytesSent, fileBars, RateMeter } from './work.ts';
+import { backlogOf, bytesSent, fileBars, RateMeter } from './progress-figures.ts';
 
 const FRAME_MS = 250;
 const FILE_BARS = 5;

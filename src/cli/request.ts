@@ -9,7 +9,7 @@ import { call, connect } from './connection.ts';
 import { formatBytes, plural } from './format.ts';
 import { collect, printJobs } from './jobs.ts';
 import { asJson, redrawer, table, widthOf } from './terminal.ts';
-import { fileBars } from './work.ts';
+import { fileBars } from './progress-figures.ts';
 
 export interface RequestOptions extends Address {
   readonly json?: boolean;
@@ -30,17 +30,24 @@ const POLL_MS = 250;
 /** A large batch is polled less often, to stay under a bus's rate limit. */
 const POLL_MS_PER_JOB = 10;
 /** Long enough for the component to restart. */
-const ABSENCE_MS = 60_000;
+const MAX_UNREACHABLE_MS = 60_000;
 const FILE_BARS = 5;
 
 export async function request(instance: string, path: string, options: RequestOptions): Promise<void> {
   const { since, until, checksum, requester, requestId, queueable, ignoreWindow } = options;
   const files = { instance, [options.glob || options.list ? 'glob' : 'path']: path, since, until };
-  const terms = { checksum, requester, requestId, queueable, ignoreWindow, metadata: parseMetadata(options.metadata) };
+  const jobOptions = {
+    checksum,
+    requester,
+    requestId,
+    queueable,
+    ignoreWindow,
+    metadata: parseMetadata(options.metadata),
+  };
   const ask = await connect(options);
   if (options.list) return listFiles(ask, files, options.json);
 
-  const { batchId } = await call<{ batchId: string }>(ask, 'request-upload', { ...files, ...terms });
+  const { batchId } = await call<{ batchId: string }>(ask, 'request-upload', { ...files, ...jobOptions });
   const jobs = await (options.wait ? follow(ask, batchId) : collect<JobReport>(ask, 'jobs', { batchId }));
   printJobs(jobs, options.json);
   const missed = jobs.filter((job) => !isOpen(job) && job.state !== 'VALIDATED');
@@ -66,15 +73,15 @@ async function follow(ask: Ask, batchId: string): Promise<JobReport[]> {
   const show = progressOn(process.stderr);
   // A job that has ended may be forgotten before the last one does.
   const seen = new Map<string, JobReport>();
-  for (let heardAt = performance.now(); ;) {
+  for (let repliedAt = performance.now(); ;) {
     await delay(Math.max(POLL_MS, seen.size * POLL_MS_PER_JOB));
     const [reply] = await Promise.allSettled([collect<JobReport>(ask, 'jobs', { batchId })]);
     if (reply.status === 'rejected') {
-      if (performance.now() - heardAt > ABSENCE_MS) throw reply.reason;
+      if (performance.now() - repliedAt > MAX_UNREACHABLE_MS) throw reply.reason;
       continue;
     }
     const listed = reply.value;
-    heardAt = performance.now();
+    repliedAt = performance.now();
     for (const job of listed) seen.set(job.transferId, job);
     const jobs = [...seen.values()];
     show(listed.some(isOpen) ? jobs : []);
@@ -84,10 +91,10 @@ async function follow(ask: Ask, batchId: string): Promise<JobReport[]> {
   }
 }
 
-/** Bars on a terminal; elsewhere a line for each change of state. No jobs clear it. */
+/** Shows bars on a terminal, and elsewhere a line for each change of state. An empty list clears the bars. */
 function progressOn(stream: NodeJS.WriteStream): (jobs: readonly JobReport[]) => void {
   const draw = redrawer(stream);
-  let said = '';
+  let lastLine = '';
   return (jobs) => {
     const active = jobs.filter(({ state }) => state === 'ACTIVE');
     const pending = jobs.filter(({ state }) => state === 'PENDING');
@@ -97,7 +104,7 @@ function progressOn(stream: NodeJS.WriteStream): (jobs: readonly JobReport[]) =>
       `${pending.length} pending, ${active.length} active, ${ended} ended${why ? ` (${why})` : ''}`,
     );
     if (!stream.isTTY) {
-      if (jobs.length > 0 && states !== said) stream.write(`${(said = states)}\n`);
+      if (jobs.length > 0 && states !== lastLine) stream.write(`${(lastLine = states)}\n`);
       return;
     }
     const running = active.map(({ path, size, bytesSent }) => ({

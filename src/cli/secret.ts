@@ -53,7 +53,7 @@ async function remove(name: string, options: SecretOptions): Promise<void> {
   say(`Removed ${name} ${place}`);
 }
 
-/** What the options leave open is taken from the component's last run in that state directory. */
+/** Options that are not given default to those of the component's last run in that state directory. */
 async function openVault(options: SecretOptions): Promise<Vault> {
   const { stateDirectory, lastRun } = await findState(options.state);
   const { openPlatform, readDocument } = await import('./open-platform.ts');

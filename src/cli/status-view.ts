@@ -1,14 +1,14 @@
-/** Draws status documents: a row for each instance, then bars, then whatever needs saying. */
+/** Draws status documents: a row for each instance, then progress bars, then notes. */
 import type { InstanceDocument } from '../control/status-document.ts';
-import type { Device } from './device.ts';
+import type { Device } from './fleet.ts';
 import { formatBytes, formatCount, formatDuration, plural } from './format.ts';
 import { fit, table, wrap } from './terminal.ts';
-import { backlogOf, fileBars } from './work.ts';
+import { backlogOf, fileBars } from './progress-figures.ts';
 
 export interface Viewport {
   readonly width: number;
   readonly height: number;
-  /** Rates take more than one look. */
+  /** True under --watch. Only then are rates shown, since they need several samples. */
   readonly live: boolean;
   readonly now: number;
 }

@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Address } from './address.ts';
 import { connect, readStatus } from './connection.ts';
-import { Device } from './device.ts';
+import { Device, watchFleet } from './fleet.ts';
 import { drawStatus } from './status-view.ts';
 import { asJson, unwrapped, widthOf } from './terminal.ts';
 
@@ -17,7 +17,7 @@ const LEAVE_SCREEN = '\x1b[?25h\x1b[?1049l';
 export async function status(options: StatusOptions): Promise<void> {
   const { watch, broker, json = false } = options;
   if (watch && broker !== undefined) {
-    const [{ openBroker }, { watchFleet }] = await Promise.all([import('./broker.ts'), import('./fleet.ts')]);
+    const { openBroker } = await import('./broker.ts');
     return keepShowing(await watchFleet(await openBroker(options), options.thing), json);
   }
   const ask = await connect(options);

@@ -1,4 +1,4 @@
-/** Lays text out in columns. Whatever passes through here can no longer drive a terminal. */
+/** Lays text out in columns. All text is escaped, so that it cannot send control sequences to the terminal. */
 import stringWidth from 'string-width';
 import { printable } from '../common/text.ts';
 
@@ -11,8 +11,8 @@ export function widthOf(stream: NodeJS.WriteStream): number {
   return stream.isTTY ? stream.columns || 80 : Infinity;
 }
 
-/** Marks that reorder text would move the columns after a name. */
-function inert(text: string): string {
+/** Escapes control characters, and bidirectional marks, which would move the columns after a name. */
+function escapeControls(text: string): string {
   return printable(text).replace(/\p{Bidi_Control}/gu, unicodeEscape);
 }
 
@@ -27,7 +27,7 @@ export function asJson(value: unknown): string {
 
 /** Cuts the middle out of text that is too wide, since names tend to differ at their ends. */
 export function fit(text: string, width: number): string {
-  const whole = inert(text);
+  const whole = escapeControls(text);
   if (stringWidth(whole) <= width) return whole;
   const parts = split(whole);
   const head = leading(parts, Math.floor((width - 1) / 2)).join('');
@@ -40,7 +40,7 @@ export function wrap(label: string, text: string, width: number): string[] {
   const indent = stringWidth(label);
   const room = Math.max(NARROWEST_NAME, width - indent);
   const lines: string[] = [];
-  for (let rest = split(inert(text)); rest.length > 0;) {
+  for (let rest = split(escapeControls(text)); rest.length > 0;) {
     const count = leading(rest, room).length;
     const space = count < rest.length ? rest.lastIndexOf(' ', count) : -1;
     lines.push(rest.slice(0, space > 0 ? space : count).join(''));
@@ -50,8 +50,8 @@ export function wrap(label: string, text: string, width: number): string[] {
 }
 
 /**
- * The first `textColumns` are set left and the rest right. When the table is too wide the first gives way, and then
- * those with the `expendable` headings are left out, in that order.
+ * The first `textColumns` are left-aligned and the rest right-aligned. If the table is too wide, the first column is
+ * narrowed, and then the columns with `expendable` headings are left out, in that order.
  */
 export function table(
   rows: readonly (readonly string[])[],
@@ -60,7 +60,7 @@ export function table(
   expendable: readonly string[] = [],
 ): string[] {
   const [names, ...rest] = (rows[0] ?? []).map((heading, index) => {
-    const widest = rows.reduce((most, row) => Math.max(most, stringWidth(inert(row[index] ?? ''))), 0);
+    const widest = rows.reduce((most, row) => Math.max(most, stringWidth(escapeControls(row[index] ?? ''))), 0);
     return { heading, index, width: widest };
   });
   if (!names) return [];
@@ -84,7 +84,7 @@ export function unwrapped(lines: readonly string[]): string {
   return `\x1b[?7l${lines.map((line) => `\x1b[K${line}\n`).join('')}\x1b[?7h`;
 }
 
-/** Gives a function that draws lines in place of those it drew last. No lines erase them. */
+/** Returns a function that replaces the lines it drew last. An empty list erases them. */
 export function redrawer(stream: NodeJS.WriteStream): (lines: readonly string[]) => void {
   let height = 0;
   return (lines) => {

@@ -15,7 +15,7 @@ function line(level: LogLevel, message: string): string {
   return `${format.replace(/\{(timestamp|level|message)\}/g, (_, name: keyof typeof values) => values[name])}\n`;
 }
 
-/** Greengrass files standard output as INFO and standard error as WARN. */
+/** Greengrass logs standard output as INFO and standard error as WARN. */
 const plainLines: LogOutput = (level, message) => {
   const stream = atLeast(level, 'WARN') ? process.stderr : process.stdout;
   stream.write(line(level, message));
@@ -25,7 +25,7 @@ class Log {
   level: LogLevel = 'INFO';
   output: LogOutput = plainLines;
   format: string | undefined;
-  /** Gets every line as well. */
+  /** Receives a copy of every line. */
   file: RotatingFile | undefined;
   private fileFailing = false;
 

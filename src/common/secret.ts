@@ -4,32 +4,32 @@ export interface SecretReference {
   readonly field?: string;
 }
 
-/** Gives a secret's text. `refresh` says that what it gave last was of no use, so caches are to be passed by. */
+/** Gives a secret's text. `refresh` bypasses caches, because the previous value was rejected. */
 export type SecretReader = (name: string, refresh: boolean) => Promise<string>;
 
 /** A secret that cannot be read or has the wrong shape: an outage of whatever needs it. Never holds the value. */
 export class SecretError extends Error {}
 
-/** Keeps a value until it is refused. Callers share one read, and a read that fails is not kept. */
+/** Caches a value until a server rejects it. Concurrent callers share one read, and a failed read is not cached. */
 export class Secret<Value> {
-  private held: Promise<Value> | undefined;
+  private cached: Promise<Value> | undefined;
   private readBefore = false;
 
   constructor(private readonly read: (refresh: boolean) => Promise<Value>) {}
 
   get(): Promise<Value> {
-    if (this.held) return this.held;
+    if (this.cached) return this.cached;
     const reading = this.read(this.readBefore);
     this.readBefore = true;
     reading.catch(() => {
-      if (this.held === reading) this.held = undefined;
+      if (this.cached === reading) this.cached = undefined;
     });
-    return (this.held = reading);
+    return (this.cached = reading);
   }
 
   /** The server did not accept the value: read it again before the next use. */
   refused(): void {
-    this.held = undefined;
+    this.cached = undefined;
   }
 }
 
@@ -41,7 +41,7 @@ export function textSecret(written: string | SecretReference, read: SecretReader
 }
 
 export interface CredentialShape<Key extends string> {
-  /** The ways to sign in. A secret must hold every member of one of them. */
+  /** The authentication methods. A secret must hold every member of one of them. */
   readonly anyOf: readonly (readonly Key[])[];
   readonly optional?: readonly Key[];
 }
@@ -49,8 +49,8 @@ export interface CredentialShape<Key extends string> {
 export type Credentials<Key extends string> = Partial<Record<Key, string>>;
 
 /**
- * An egress's inline fields, or the members of its `credentials` secret laid over them. Beneath a secret, only
- * `username` and optional fields show through, so that an inline token cannot beat the secret's password.
+ * An egress's inline credentials, or the members of its `credentials` secret. With a secret, only `username` and the
+ * optional fields may still come from inline, so that an inline token cannot override the secret's password.
  */
 export function egressSecret<const Key extends string>(
   egress: { readonly credentials?: SecretReference },
@@ -60,10 +60,10 @@ export function egressSecret<const Key extends string>(
   const keys = [...anyOf.flat(), ...optional];
   const reference = egress.credentials;
   if (!reference) return new Secret(() => Promise.resolve(pick(egress, keys)));
-  const showThrough = keys.filter((key) => key === 'username' || optional.includes(key));
+  const inlineKeys = keys.filter((key) => key === 'username' || optional.includes(key));
   return new Secret(async (refresh) => {
     const members = parseMembers(reference.$secret, await readText(reference, read, refresh));
-    const credentials = { ...pick(egress, showThrough), ...pick(members, keys) };
+    const credentials = { ...pick(egress, inlineKeys), ...pick(members, keys) };
     if (anyOf.some((way) => way.every((key) => credentials[key]))) return credentials;
     const ways = anyOf.map((way) => way.join(' and ')).join(', or ');
     throw new SecretError(`The secret ${reference.$secret} must hold ${ways}, as text`);

@@ -1,27 +1,27 @@
-/** Node fires a longer timer at once. */
+/** Node fires a timer with a longer delay immediately. */
 const LONGEST_DELAY_MS = 2 ** 31 - 1;
 
-/** A timer that rings once, at the earliest time it has been set for, and never after `signal` aborts. */
+/** A timer that fires once, at the earliest time it has been set for, and never after `signal` aborts. */
 export class Timer {
   private timer: NodeJS.Timeout | undefined;
-  private ringsAt = Infinity;
+  private firesAt = Infinity;
 
   constructor(
     private readonly signal: AbortSignal,
-    private readonly ring: () => void,
+    private readonly fire: () => void,
   ) {
     signal.addEventListener('abort', () => this.clear());
   }
 
   within(delayMs: number): void {
-    const ringsAt = performance.now() + delayMs;
-    if (this.signal.aborted || ringsAt >= this.ringsAt - 1) return;
+    const firesAt = performance.now() + delayMs;
+    if (this.signal.aborted || firesAt >= this.firesAt - 1) return;
     this.clear();
-    this.ringsAt = ringsAt;
+    this.firesAt = firesAt;
     this.timer = setTimeout(
       () => {
         this.clear();
-        this.ring();
+        this.fire();
       },
       Math.min(Math.max(0, Math.ceil(delayMs)), LONGEST_DELAY_MS),
     );
@@ -29,6 +29,6 @@ export class Timer {
 
   clear(): void {
     clearTimeout(this.timer);
-    this.ringsAt = Infinity;
+    this.firesAt = Infinity;
   }
 }

@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { onAbort } from './abort.ts';
 
-/** Ends early, and quietly, when `signal` aborts. */
+/** Sleeps for `ms`. Resolves early, without an error, when `signal` aborts. */
 export async function pause(ms: number, signal: AbortSignal): Promise<void> {
   await Promise.allSettled([delay(ms, undefined, { signal })]);
 }

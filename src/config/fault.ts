@@ -1,6 +1,6 @@
 import { UsageError } from '../common/errors.ts';
 
-/** Names the place and the rule, never the value, which may be a secret. */
+/** A configuration error. It names the key's path and the rule, never the value, which may be a secret. */
 export function fault(path: string, problem: string): UsageError {
   return new UsageError(`${path || 'The configuration'} ${problem}`);
 }
@@ -9,3 +9,9 @@ export function pathTo(parent: string, key: string | number): string {
   if (typeof key === 'number') return `${parent}[${key}]`;
   return parent ? `${parent}.${key}` : key;
 }
+
+export const MAX_DEPTH = 32;
+export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
+
+/** Throws a syntax error that gives the position but does not quote the text, which may hold secrets. */
+export type ThrowSyntaxError = (offset: number, problem: string) => never;

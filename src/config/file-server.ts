@@ -6,7 +6,10 @@ import { resolvePrefix } from './template.ts';
 export const HOST_KEY =
   /^[ \t\uFEFF]*(?:[^\s#@]\S*[ \t]+)?((?:ssh-(?:ed25519|rsa|dss)|ecdsa-sha2-nistp(?:256|384|521)))[ \t]+(AAAA[A-Za-z\d+/]+=*)/gm;
 
-/** Moves `baseDir` into the prefix. All that stays of it is "/" if it was absolute. */
+/**
+ * Validates an SFTP or FTPS egress, and moves `baseDir` into the prefix. `baseDir` becomes "/" if it was absolute, and
+ * otherwise empty.
+ */
 export function resolveFileServer(
   egress: SftpEgress | FtpsEgress,
   values: ReadonlyMap<string, string>,

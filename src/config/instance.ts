@@ -53,7 +53,7 @@ interface Context {
 /** The longest delay that Node's timers keep to. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
-/** Settles what the schema cannot: absolute paths, prefixes, labels, and keys that depend on one another. */
+/** Resolves what the schema cannot: absolute paths, prefixes, labels, and keys that depend on one another. */
 export function resolveInstance(instance: Written.Instance, context: Context): InstanceSettings {
   const { id, path, notices } = context;
   const tables = checkTables(instance, path);

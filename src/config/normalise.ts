@@ -1,6 +1,6 @@
-// Greengrass and people both bend the form of a document. This restores it, guided by the schema.
+// Greengrass and people both vary the spelling and types in a document. This normalises them, guided by the schema.
 import { messageOf } from '../common/errors.ts';
-import { nearest } from '../common/nearest.ts';
+import { nearest } from '../common/text.ts';
 import { fault, pathTo } from './fault.ts';
 import { isMembers, spelling, type Members } from './members.ts';
 import { dereference, variantsOf, type Shape } from './schema.ts';
@@ -13,7 +13,7 @@ export interface Quantity {
   readonly value: number;
 }
 
-export interface Place {
+export interface Position {
   readonly path: string;
   /** Collects a line for each key that is accepted but has no effect. */
   readonly notices: string[];
@@ -29,23 +29,23 @@ const FALSE = ['false', 'no', 'off'];
  * Gives a copy with nulls dropped, keys and choices spelt as in the schema, scalars of the declared type, units
  * parsed and defaults filled. `inherited` holds values that come before the schema's defaults.
  */
-export function normalise(value: unknown, declared: Shape, place: Place, inherited?: unknown): unknown {
+export function normalise(value: unknown, declared: Shape, position: Position, inherited?: unknown): unknown {
   const shape = dereference(declared);
-  if (shape.discriminator) return normaliseUnion(value, shape, shape.discriminator.propertyName, place);
+  if (shape.discriminator) return normaliseUnion(value, shape, shape.discriminator.propertyName, position);
   if (shape['x-ignored']) {
-    place.notices.push(`${place.path} is accepted but has no effect`);
-    place = { ...place, notices: [] };
+    position.notices.push(`${position.path} is accepted but has no effect`);
+    position = { ...position, notices: [] };
   }
-  if (Array.isArray(value)) return shape.items ? normaliseItems(value, shape.items, place) : value;
-  if (isMembers(value)) return normaliseMembers(value, shape, place, isMembers(inherited) ? inherited : {});
-  return normaliseScalar(value, shape, place);
+  if (Array.isArray(value)) return shape.items ? normaliseItems(value, shape.items, position) : value;
+  if (isMembers(value)) return normaliseMembers(value, shape, position, isMembers(inherited) ? inherited : {});
+  return normaliseScalar(value, shape, position);
 }
 
-function normaliseUnion(value: unknown, union: Shape, tag: string, place: Place): unknown {
-  if (!isMembers(value)) throw fault(place.path, `must be an object that has its own "${tag}" key`);
+function normaliseUnion(value: unknown, union: Shape, tag: string, position: Position): unknown {
+  if (!isMembers(value)) throw fault(position.path, `must be an object that has its own "${tag}" key`);
   const variants = variantsOf(union, tag);
   const entries = Object.entries(value).filter(([, member]) => member !== null);
-  const tagPath = pathTo(place.path, tag);
+  const tagPath = pathTo(position.path, tag);
   const written =
     entries.find(([key]) => spelling(key, [tag]))?.[1] ??
     impliedTag(
@@ -63,13 +63,16 @@ function normaliseUnion(value: unknown, union: Shape, tag: string, place: Place)
     .filter((key) => !(key in properties));
   const own = entries.filter(([key]) => {
     if (!spelling(key, foreign)) return true;
-    place.notices.push(`${pathTo(place.path, key)} has no effect when ${tag} is ${name}`);
+    position.notices.push(`${pathTo(position.path, key)} has no effect when ${tag} is ${name}`);
     return false;
   });
-  return normalise(Object.fromEntries(own), { ...variants.get(name), properties }, place);
+  return normalise(Object.fromEntries(own), { ...variants.get(name), properties }, position);
 }
 
-/** The alternative that has all the keys: the default if it does, or else the only one. Unknown keys have no say. */
+/**
+ * Infers a missing tag: the alternative that has all the keys, which is the default or else the only one. Unknown keys
+ * are ignored.
+ */
 function impliedTag(keys: string[], variants: Map<string, Shape>, preferred: unknown, path: string): unknown {
   const has = ({ properties = {} }: Shape, key: string): boolean =>
     spelling(key, Object.keys(properties)) !== undefined;
@@ -86,13 +89,13 @@ function choose(value: unknown, choices: string[], path: string): string {
   return choice;
 }
 
-function normaliseItems(items: unknown[], shape: Shape, place: Place): unknown[] {
+function normaliseItems(items: unknown[], shape: Shape, position: Position): unknown[] {
   return items.flatMap((item, index) =>
-    item === null ? [] : [normalise(item, shape, { ...place, path: pathTo(place.path, index) })],
+    item === null ? [] : [normalise(item, shape, { ...position, path: pathTo(position.path, index) })],
   );
 }
 
-function normaliseMembers(value: Members, shape: Shape, parent: Place, inherited: Members): Members {
+function normaliseMembers(value: Members, shape: Shape, parent: Position, inherited: Members): Members {
   const { path } = parent;
   const { properties = {}, additionalProperties = true } = shape;
   const known = Object.keys(properties);
@@ -101,11 +104,11 @@ function normaliseMembers(value: Members, shape: Shape, parent: Place, inherited
     if (member === null || member === undefined) continue;
     const declared = spelling(written, known);
     const key = declared ?? written;
-    const place = { ...parent, path: pathTo(path, key) };
+    const position = { ...parent, path: pathTo(path, key) };
     const memberShape = declared === undefined ? additionalProperties : properties[declared];
     if (!memberShape) throw unknownKey(path, key, known);
-    if (members.has(key)) throw fault(place.path, 'is given twice, in different spellings');
-    members.set(key, memberShape === true ? member : normalise(member, memberShape, place, inherited[key]));
+    if (members.has(key)) throw fault(position.path, 'is given twice, in different spellings');
+    members.set(key, memberShape === true ? member : normalise(member, memberShape, position, inherited[key]));
   }
   for (const [key, memberShape] of Object.entries(properties)) {
     if (members.has(key) || shape.required?.includes(key)) continue;
@@ -122,7 +125,7 @@ function unknownKey(path: string, key: string, known: string[]): Error {
   return fault(pathTo(path, name), `is not a known key; the nearest is ${nearest(name, known)}`);
 }
 
-function normaliseScalar(value: unknown, shape: Shape, { path, quantities }: Place): unknown {
+function normaliseScalar(value: unknown, shape: Shape, { path, quantities }: Position): unknown {
   if (shape.enum) return choose(value, shape.enum, path);
   if (typeof value !== 'string' && typeof value !== 'number' && typeof value !== 'boolean') return value;
   const text = String(value);
@@ -136,7 +139,7 @@ function normaliseScalar(value: unknown, shape: Shape, { path, quantities }: Pla
   } catch (error) {
     throw fault(path, messageOf(error));
   }
-  // The first of several types is the one for a scalar, unless a unit has said otherwise.
+  // If the schema allows several types, a scalar without a unit takes the first.
   if ([shape.type].flat()[0] === 'string') return spelling(text, shape.examples ?? []) ?? text;
   const word = text.trim().toLowerCase();
   if (shape.type === 'boolean' && [...TRUE, ...FALSE].includes(word)) return TRUE.includes(word);

@@ -14,7 +14,7 @@ const SECRET_KEY = new RegExp(
 const LOCATION_KEY = /(path|file|dir|provider)$/;
 /** The keys of these are names that the user chose. */
 const NAMED_MEMBERS = /^(instances|egress|tables|timestamps)$/;
-/** They look secret and are not: a topic level, the vault's settings and the nucleus's policies. */
+/** These keys look secret but are not: a topic level, the vault's settings and the nucleus's policies. */
 const PUBLIC_PATH = /^\.(component\.token|credentials|accesscontrol\.[a-z]*)$/;
 
 /** A copy of a configuration document that is safe to publish. `$secret` references stay. */

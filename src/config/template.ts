@@ -1,4 +1,4 @@
-import { nearest } from '../common/nearest.ts';
+import { nearest } from '../common/text.ts';
 import { fault } from './fault.ts';
 import { sanitiseToken } from './token.ts';
 

@@ -39,7 +39,7 @@ function problem(error: DefinedError): string {
   }
 }
 
-/** What the schema has to say beside a pattern. */
+/** The schema's `patternErrorMessage` for a pattern. */
 function messageFor(pattern: string, within: unknown): string | undefined {
   if (isMembers(within) && within.pattern === pattern) return String(within.patternErrorMessage);
   const parts: unknown[] = typeof within === 'object' && within !== null ? Object.values(within) : [];

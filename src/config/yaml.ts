@@ -1,12 +1,12 @@
 import { isAlias, isCollection, isMap, isNode, parseDocument, Lexer, Parser, visit } from 'yaml';
-import { MAX_DEPTH, TOO_DEEP, type Refuse } from './syntax.ts';
+import { MAX_DEPTH, TOO_DEEP, type ThrowSyntaxError } from './fault.ts';
 
 const MAX_ALIASES = 1000;
 
-export function parseYaml(text: string, refuse: Refuse): unknown {
+export function parseYaml(text: string, fail: ThrowSyntaxError): unknown {
   // YAML counts a lone CR as a line break; the library does not.
   const source = text.replace(/\r(?!\n)/g, '\n');
-  refuseEarly(source, refuse);
+  failEarly(source, fail);
   const document = parseDocument(source, {
     // Scalars stay text until the schema gives them a type, so `id: 007` is not read as 7.
     schema: 'failsafe',
@@ -18,25 +18,24 @@ export function parseYaml(text: string, refuse: Refuse): unknown {
     uniqueKeys: false,
   });
   const [error] = [...document.errors, ...document.warnings];
-  if (error) refuse(error.pos[0], error.code.replaceAll('_', ' ').toLowerCase());
+  if (error) fail(error.pos[0], error.code.replaceAll('_', ' ').toLowerCase());
 
-  const refuseAt = (node: unknown, problem: string): never =>
-    refuse(isNode(node) ? (node.range?.[0] ?? 0) : 0, problem);
+  const failAt = (node: unknown, problem: string): never => fail(isNode(node) ? (node.range?.[0] ?? 0) : 0, problem);
   const anchors = new Map<string, unknown>();
   let aliases = 0;
   visit(document, {
     Node(_key, node, ancestors) {
-      if (isCollection(node) && ancestors.filter(isCollection).length >= MAX_DEPTH) refuseAt(node, TOO_DEEP);
+      if (isCollection(node) && ancestors.filter(isCollection).length >= MAX_DEPTH) failAt(node, TOO_DEEP);
       if (node.anchor) anchors.set(node.anchor, node);
       if (isAlias(node)) {
         const target = anchors.get(node.source);
-        if (!target) refuseAt(node, 'unknown alias; put text that starts with * in quotes');
-        if (ancestors.some((ancestor) => ancestor === target)) refuseAt(node, 'alias inside its own anchor');
-        if (++aliases > MAX_ALIASES) refuseAt(node, `more than ${MAX_ALIASES} aliases`);
+        if (!target) failAt(node, 'unknown alias; put text that starts with * in quotes');
+        if (ancestors.some((ancestor) => ancestor === target)) failAt(node, 'alias inside its own anchor');
+        if (++aliases > MAX_ALIASES) failAt(node, `more than ${MAX_ALIASES} aliases`);
       }
       const keys = new Set<string>();
       for (const { key } of isMap(node) ? node.items : []) {
-        if (keys.has(String(key))) refuseAt(key, 'duplicate key');
+        if (keys.has(String(key))) failAt(key, 'duplicate key');
         keys.add(String(key));
       }
     },
@@ -45,11 +44,11 @@ export function parseYaml(text: string, refuse: Refuse): unknown {
 }
 
 /** Stops at the first stray token or level too many, where parsing the rest could take seconds. Later checks are exact. */
-function refuseEarly(source: string, refuse: Refuse): void {
+function failEarly(source: string, fail: ThrowSyntaxError): void {
   const parser = new Parser();
   for (const lexeme of new Lexer().lex(source)) {
-    for (const { type, offset } of parser.next(lexeme)) if (type === 'error') refuse(offset, 'unexpected token');
+    for (const { type, offset } of parser.next(lexeme)) if (type === 'error') fail(offset, 'unexpected token');
     // Beside the collections, the stack holds the document and at most one scalar.
-    if (parser.stack.length > MAX_DEPTH + 2) refuse(parser.stack[MAX_DEPTH + 1]?.offset ?? 0, TOO_DEEP);
+    if (parser.stack.length > MAX_DEPTH + 2) fail(parser.stack[MAX_DEPTH + 1]?.offset ?? 0, TOO_DEEP);
   }
 }

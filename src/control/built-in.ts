@@ -1,25 +1,25 @@
 /** The verbs that every ecv1 component answers. */
 import { createHash } from 'node:crypto';
 import { messageOf } from '../common/errors.ts';
-import type { Link } from '../protocol/envelope.ts';
-import { identityOf, type BusSettings } from '../protocol/identity.ts';
+import type { Connectivity } from '../protocol/envelope.ts';
+import { identityOf, type BusSettings } from '../protocol/topics.ts';
 import { configReport, stateReport, uptimeSecs } from '../protocol/reports.ts';
 import { CommandError, type Verbs } from './dispatch.ts';
 
 export interface BuiltInContext {
   readonly settings: () => BusSettings;
   readonly document: () => unknown;
-  readonly links: () => Promise<readonly Link[]>;
+  readonly connectivity: () => Promise<readonly Connectivity[]>;
   readonly reload: () => Promise<void>;
 }
 
 const BUILT_IN = ['describe', 'get-configuration', 'ping', 'reload-config', 'status'];
 const NEED_AN_INSTANCE = ['list-files', 'request-upload', 'requeue', 'set-activation'];
 
-export function withBuiltIns(own: Verbs, { settings, document, links, reload }: BuiltInContext): Verbs {
+export function withBuiltIns(own: Verbs, { settings, document, connectivity, reload }: BuiltInContext): Verbs {
   const verbs: Verbs = {
     ping: () => ({ status: 'RUNNING', uptimeSecs: uptimeSecs() }),
-    status: async ({ fits }) => stateReport(await links(), fits),
+    status: async ({ fits }) => stateReport(await connectivity(), fits),
     'get-configuration': ({ fits }) => configReport(document(), fits),
     'reload-config': async () => {
       await reload().catch((error: unknown) => {

@@ -15,7 +15,7 @@ export type ErrorCode =
   | 'RATE_LIMITED'
   | 'HANDLER_ERROR';
 
-/** A refusal that a verb means its caller to see. */
+/** An expected failure, whose code and message go to the caller. */
 export class CommandError extends Error {
   constructor(
     readonly code: ErrorCode,

@@ -14,31 +14,31 @@ const PAGE = { usual: 50, most: 1000 };
 const DIGESTS = /^(?:(?:md5:)?(?<md5>[\da-f]{32})|(?:sha-?256:)?(?<sha256>[\da-f]{64}))$/;
 const RFC_3339 = /^\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:\d\d(\.\d+)?)?(z|[+-]\d\d:?\d\d))?$/i;
 
-export const bad = (message: string): CommandError => new CommandError('BAD_ARGS', message);
+export const badArgs = (message: string): CommandError => new CommandError('BAD_ARGS', message);
 
 export function text(args: Args, name: string, most = MAX_NAME_LENGTH): string | undefined {
   const value = args[name] ?? undefined;
   if (value === undefined || (typeof value === 'string' && value !== '' && value.length <= most)) return value;
-  throw bad(`"${name}" must be text of 1 to ${most} characters`);
+  throw badArgs(`"${name}" must be text of 1 to ${most} characters`);
 }
 
-/** One of our own ids, which people copy and type. */
+/** A job or batch id. People copy and type these, so case and surrounding spaces are ignored. */
 export function jobId(args: Args, name: string): string | undefined {
   const id = text(args, name)?.trim().toLowerCase();
-  if (id !== undefined && !/^[\w-]+$/.test(id)) throw bad(`"${name}" is not the id of a job`);
+  if (id !== undefined && !/^[\w-]+$/.test(id)) throw badArgs(`"${name}" is not the id of a job`);
   return id;
 }
 
 export function pageSize({ limit }: Args): number {
   const size = Number(limit ?? PAGE.usual);
-  if (!Number.isInteger(size) || size < 1 || size > PAGE.most) throw bad(`"limit" must be from 1 to ${PAGE.most}`);
+  if (!Number.isInteger(size) || size < 1 || size > PAGE.most) throw badArgs(`"limit" must be from 1 to ${PAGE.most}`);
   return size;
 }
 
 export function stateOf(args: Args): JobState | undefined {
   const written = text(args, 'state')?.trim().toUpperCase();
   const state = JOB_STATES.find((known) => known === written);
-  if (written !== undefined && !state) throw bad(`"state" must be one of ${JOB_STATES.join(', ')}`);
+  if (written !== undefined && !state) throw badArgs(`"state" must be one of ${JOB_STATES.join(', ')}`);
   return state;
 }
 
@@ -47,21 +47,21 @@ export function selectionOf(args: Args): Selection {
   return { path, glob, since: time(args, 'since'), until: time(args, 'until') };
 }
 
-export function termsOf(instance: string, args: Args): JobOptions {
+export function jobOptionsOf(instance: string, args: Args): JobOptions {
   return {
     instance,
     requester: text(args, 'requester') ?? 'anonymous',
     requestId: text(args, 'requestId'),
     metadata: metadataOf(args),
     checksum: checksumOf(args),
-    queueable: choice(args, 'queueable') ?? true,
-    ignoreWindow: choice(args, 'ignoreWindow') ?? false,
+    queueable: booleanOf(args, 'queueable') ?? true,
+    ignoreWindow: booleanOf(args, 'ignoreWindow') ?? false,
   };
 }
 
-function choice(args: Args, name: string): boolean | undefined {
+function booleanOf(args: Args, name: string): boolean | undefined {
   const value = flag(args[name]);
-  if (value === undefined && (args[name] ?? undefined) !== undefined) throw bad(`"${name}" must be true or false`);
+  if (value === undefined && (args[name] ?? undefined) !== undefined) throw badArgs(`"${name}" must be true or false`);
   return value;
 }
 
@@ -70,7 +70,7 @@ function time(args: Args, name: string): number | undefined {
   if (value === undefined) return undefined;
   const at = typeof value === 'string' && RFC_3339.test(value.trim()) ? Date.parse(value.trim()) : value;
   if (typeof at === 'number' && Number.isFinite(at)) return at;
-  throw bad(`"${name}" must be a date, a time with its zone such as 2027-01-31T08:00:00Z, or epoch milliseconds`);
+  throw badArgs(`"${name}" must be a date, a time with its zone such as 2027-01-31T08:00:00Z, or epoch milliseconds`);
 }
 
 function checksumOf(args: Args): string | undefined {
@@ -79,15 +79,15 @@ function checksumOf(args: Args): string | undefined {
   const { md5, sha256 } = DIGESTS.exec(written)?.groups ?? {};
   if (md5) return `md5:${md5}`;
   if (sha256) return `sha256:${sha256}`;
-  throw bad('"checksum" must be an MD5 or a SHA-256, in hexadecimal');
+  throw badArgs('"checksum" must be an MD5 or a SHA-256, in hexadecimal');
 }
 
-/** It travels with every event and report of the job, which must fit the smallest transport. */
+/** Metadata is included in every event and report of the job, and those must fit the smallest transport. */
 function metadataOf({ metadata }: Args): unknown {
   if (metadata === undefined || metadata === null) return undefined;
   const json = isShallow(metadata, MAX_METADATA_DEPTH) && JSON.stringify(metadata);
   if (json && Buffer.byteLength(json) <= MAX_METADATA_BYTES) return JSON.parse(json);
-  throw bad(`"metadata" may be ${MAX_METADATA_BYTES} bytes of JSON at most, ${MAX_METADATA_DEPTH} levels deep`);
+  throw badArgs(`"metadata" may be ${MAX_METADATA_BYTES} bytes of JSON at most, ${MAX_METADATA_DEPTH} levels deep`);
 }
 
 function isShallow(value: unknown, levels: number): boolean {

@@ -1,9 +1,18 @@
 import { listFiles } from '../engine/jobs/select.ts';
 import type { JobScheduler } from '../engine/jobs/scheduler.ts';
 import type { Roster } from '../engine/status.ts';
-import { clipFields, fullest } from '../protocol/fit.ts';
+import { clipFields, largestThatFits } from '../protocol/fit.ts';
 import type { Call, Verbs } from './dispatch.ts';
-import { bad, jobId, MAX_PATH_LENGTH, pageSize, selectionOf, stateOf, termsOf, text } from './job-arguments.ts';
+import {
+  badArgs,
+  jobId,
+  MAX_PATH_LENGTH,
+  pageSize,
+  selectionOf,
+  stateOf,
+  jobOptionsOf,
+  text,
+} from './job-arguments.ts';
 import { target } from './verbs.ts';
 
 export function createJobVerbs(roster: Roster, open: () => Promise<JobScheduler>): Verbs {
@@ -24,10 +33,10 @@ export function createJobVerbs(roster: Roster, open: () => Promise<JobScheduler>
 }
 
 async function requestUpload(jobs: JobScheduler, instance: string, { args, fits }: Call): Promise<object> {
-  const [terms, selection] = [termsOf(instance, args), selectionOf(args)];
-  if ((selection.path === undefined) === (selection.glob === undefined)) throw bad('Give either "path" or "glob"');
-  if (terms.checksum && selection.glob) throw bad('"checksum" is of one file, so it needs "path"');
-  const { batchId, jobs: count } = await jobs.request(terms, selection);
+  const [options, selection] = [jobOptionsOf(instance, args), selectionOf(args)];
+  if ((selection.path === undefined) === (selection.glob === undefined)) throw badArgs('Give either "path" or "glob"');
+  if (options.checksum && selection.glob) throw badArgs('"checksum" is of one file, so it needs "path"');
+  const { batchId, jobs: count } = await jobs.request(options, selection);
   const made = jobs.table.list({ batchId }, count).jobs;
   const brief = made.map(({ transferId, path, state }) => ({ transferId, path, state }));
   return page(brief, undefined, byId, (jobs) => ({ batchId, count, jobs }), fits);
@@ -63,7 +72,7 @@ const byId = ({ transferId }: { transferId: string }): string => transferId;
 
 function transferIdOf({ args }: Call): string {
   const transferId = jobId(args, 'transferId');
-  if (transferId === undefined) throw bad('Give "transferId"');
+  if (transferId === undefined) throw badArgs('Give "transferId"');
   return transferId;
 }
 
@@ -82,7 +91,7 @@ function page<Item extends object>(
   };
   const [whole, [first]] = [build(items.length), items];
   if (!first || fits(whole)) return whole;
-  const some = fullest(items.length - 1, (more) => build(1 + more), fits);
+  const some = largestThatFits(items.length - 1, (more) => build(1 + more), fits);
   return some ?? build(1, [shrink(first, (item) => fits(build(1, [item])))]);
 }
 
@@ -90,5 +99,5 @@ function page<Item extends object>(
 function shrink(item: object, fits: Call['fits']): object {
   if (fits(item)) return item;
   const cut = (length: number): object => ({ ...clipFields(item, length), otherLocations: undefined, truncated: true });
-  return fullest(MAX_PATH_LENGTH, cut, fits) ?? item;
+  return largestThatFits(MAX_PATH_LENGTH, cut, fits) ?? item;
 }

@@ -2,7 +2,7 @@ import { messageOf } from '../common/errors.ts';
 import { isMembers } from '../config/members.ts';
 import { decodeEnvelope, type Envelope, type Header } from '../protocol/envelope.ts';
 import { decodeJsonCommand } from '../protocol/json-envelope.ts';
-import type { Encoding } from '../protocol/outlet.ts';
+import type { Encoding } from '../protocol/publisher.ts';
 import type { Call } from './dispatch.ts';
 
 const MAX_COMMAND_BYTES = 128 * 1024;
@@ -13,22 +13,22 @@ export interface Request extends Header {
 }
 
 /**
- * Throws on a malformed command; gives nothing for a message that is not ours to answer.
- * Protobuf is always understood, and JSON where it is the `spoken` encoding.
+ * Throws on a malformed command. Returns undefined for a message that needs no answer from us. Protobuf is always
+ * accepted, and JSON if it is the `configured` encoding.
  */
-export function readRequest(verb: string, payload: Uint8Array, spoken: Encoding): Request | undefined {
+export function readRequest(verb: string, payload: Uint8Array, configured: Encoding): Request | undefined {
   if (payload.length > MAX_COMMAND_BYTES) throw new Error(`it is larger than ${MAX_COMMAND_BYTES} bytes`);
   let encoding: Encoding = 'protobuf';
   let envelope: Envelope;
   try {
     envelope = decodeProtobuf(payload);
   } catch (error) {
-    if (spoken !== 'json') throw error;
-    encoding = spoken;
+    if (configured !== 'json') throw error;
+    encoding = configured;
     envelope = decodeJsonCommand(payload, verb);
   }
   const { header, command, structured } = envelope;
-  // set-config belongs to configuration services. A reply is ours, come back because reply_to named this inbox.
+  // set-config is for configuration services. A message with `ok` is our own reply, whose reply_to named this inbox.
   if (verb === 'set-config' || command?.ok !== undefined) return undefined;
   if (header?.name !== verb) throw new Error('header.name differs from the verb in the topic');
   const hasExtra = Object.keys(command?.extra ?? {}).length > 0;

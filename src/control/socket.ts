@@ -17,7 +17,7 @@ const MAX_REQUEST_BYTES = 128 * 1024;
 const MAX_RESULT_BYTES = 1024 * 1024;
 const MAX_REPLY_BYTES = MAX_RESULT_BYTES + 1024;
 const MAX_CONNECTIONS = 32;
-const SILENCE_MS = 60_000;
+const IDLE_TIMEOUT_MS = 60_000;
 
 /** The caller holds the state directory's lock, so a socket that is there already is a dead process's. */
 export async function serveSocket(stateDirectory: string, verbs: () => Verbs | Promise<Verbs>): Promise<() => void> {
@@ -41,7 +41,7 @@ async function listenIn(directory: string, verbs: () => Verbs | Promise<Verbs>):
     clients.add(socket);
     socket.on('close', () => clients.delete(socket));
     socket.on('error', (error) => log.debug(`A client of the control socket left: ${error.message}`));
-    socket.setTimeout(SILENCE_MS, () => socket.destroy());
+    socket.setTimeout(IDLE_TIMEOUT_MS, () => socket.destroy());
     void answer(socket, verbs).then((outcome) => socket.end(JSON.stringify(outcome)));
   }).unref();
   server.maxConnections = MAX_CONNECTIONS;
@@ -61,7 +61,7 @@ export async function askSocket(stateDirectory: string, verb: string, args: Call
   } catch (error) {
     // A component that started on a full disk listens in memory.
     const memory = new MemoryDirectory(stateDirectory);
-    if (!(isMissing(error) || codeOf(error) === 'ECONNREFUSED') || !memory.mayBeAsked()) throw error;
+    if (!(isMissing(error) || codeOf(error) === 'ECONNREFUSED') || !memory.isTrusted()) throw error;
     return askIn(memory.path, verb, args);
   }
 }
@@ -69,7 +69,7 @@ export async function askSocket(stateDirectory: string, verb: string, args: Call
 function askIn(directory: string, verb: string, args: Call['args']): Promise<Outcome> {
   return withSocketPath(directory, NAME, async (path) => {
     const socket = connect(path);
-    socket.setTimeout(SILENCE_MS, () => socket.destroy(new Error(`No reply to ${verb} within a minute`)));
+    socket.setTimeout(IDLE_TIMEOUT_MS, () => socket.destroy(new Error(`No reply to ${verb} within a minute`)));
     socket.end(JSON.stringify({ verb, args }));
     try {
       const reply = await readAll(socket, MAX_REPLY_BYTES);

@@ -2,7 +2,7 @@
 import { COMPONENT_NAME } from '../common/product.ts';
 import type { DirectoryRole } from '../engine/events.ts';
 import { LIST_LIMIT, type Disabled, type InstanceStatus, type Roster } from '../engine/status.ts';
-import { clip, clipFields, fullest } from '../protocol/fit.ts';
+import { clip, clipFields, largestThatFits } from '../protocol/fit.ts';
 
 export interface InstanceDocument extends Omit<InstanceStatus, 'destinations'> {
   readonly destinations?: InstanceStatus['destinations'];
@@ -26,9 +26,9 @@ export interface ComponentDocument {
 
 type Fits = (document: object) => boolean;
 
-/** What a document that must be cut keeps of each path and error. */
+/** The length to which a truncated document clips each path and error. */
 const TEXT_LENGTH = 256;
-const BARE_TEXT_LENGTH = 64;
+const MINIMAL_TEXT_LENGTH = 64;
 
 export function disabledStatus({ id, reason, role, path, configError }: Disabled): InstanceDocument {
   return {
@@ -52,7 +52,7 @@ export function disabledStatus({ id, reason, role, path, configError }: Disabled
 export function instanceDocument(whole: InstanceDocument, fits: Fits): InstanceDocument {
   if (fits(whole)) return whole;
   const marked = { ...whole, truncated: true as const };
-  return fullest(LIST_LIMIT, (entries) => cut(marked, entries), fits) ?? bare(marked);
+  return largestThatFits(LIST_LIMIT, (entries) => truncate(marked, entries), fits) ?? minimal(marked);
 }
 
 export function componentDocument(thing: string, roster: Roster, droppedEvents: number, fits: Fits): ComponentDocument {
@@ -70,14 +70,14 @@ export function componentDocument(thing: string, roster: Roster, droppedEvents: 
     truncated: true,
   });
   return (
-    fullest(LIST_LIMIT, (entries) => showing(instances.map((instance) => cut(instance, entries))), fits) ??
-    fullest(ids.length, (count) => showing(instances.slice(0, count).map(bare), ids.slice(count)), fits) ??
-    fullest(ids.length, (count) => showing([], ids.slice(0, count)), fits) ??
+    largestThatFits(LIST_LIMIT, (entries) => showing(instances.map((instance) => truncate(instance, entries))), fits) ??
+    largestThatFits(ids.length, (count) => showing(instances.slice(0, count).map(minimal), ids.slice(count)), fits) ??
+    largestThatFits(ids.length, (count) => showing([], ids.slice(0, count)), fits) ??
     showing([])
   );
 }
 
-function cut(document: InstanceDocument, entries: number, length = TEXT_LENGTH): InstanceDocument {
+function truncate(document: InstanceDocument, entries: number, length = TEXT_LENGTH): InstanceDocument {
   const { awaiting, inProgress, failed, destinations, lastScan, notices, disabledReason, disabledPath } = document;
   const first = <T extends object>(list: readonly T[], count = entries): T[] =>
     list.slice(0, count).map((entry) => clipFields(entry, length));
@@ -96,7 +96,12 @@ function cut(document: InstanceDocument, entries: number, length = TEXT_LENGTH):
   };
 }
 
-/** Little more than the counts. */
-function bare(document: InstanceDocument): InstanceDocument {
-  return { ...cut(document, 0, BARE_TEXT_LENGTH), destinations: undefined, lastScan: undefined, records: undefined };
+/** The smallest form of a document: little more than its counts. */
+function minimal(document: InstanceDocument): InstanceDocument {
+  return {
+    ...truncate(document, 0, MINIMAL_TEXT_LENGTH),
+    destinations: undefined,
+    lastScan: undefined,
+    records: undefined,
+  };
 }

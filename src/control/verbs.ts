@@ -63,7 +63,7 @@ async function requeue(instance: InstanceControl, { args }: Call): Promise<objec
   return { instance: instance.id, requeued };
 }
 
-/** For verbs that have no form for all instances. */
+/** The running instance that a call names, for verbs that require one. */
 export function target(roster: Roster, { instance }: Call): InstanceControl {
   if (instance === undefined) throw new CommandError('INSTANCE_REQUIRED', 'Name an instance, in the topic or the body');
   return running(roster, instance);

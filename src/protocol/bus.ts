@@ -16,7 +16,10 @@ export class BusUnavailable extends Error {}
 export interface SubscribeOptions {
   /** On Greengrass IPC, also take JSON messages, as their text. */
   readonly json?: boolean;
-  /** Hears why the subscription was refused, or undefined when it is granted. By default, `logRefusal`. */
+  /**
+   * Called with the reason when the subscription is refused, and with undefined when it is granted. The default is
+   * `logRefusal`.
+   */
   readonly onRefusal?: (reason: string | undefined) => void;
 }
 
@@ -41,7 +44,7 @@ export function logRefusal(reason: string | undefined): void {
 
 const MAX_TOPIC_BYTES = 256;
 
-/** Refuses what a nucleus or a broker would lose without a word, or hang up on. */
+/** Throws for a message that a nucleus or a broker would drop silently, or disconnect for. */
 export function checkPublish(topic: string, payload: Uint8Array, maxPayloadBytes: number): void {
   if (Buffer.byteLength(topic) > MAX_TOPIC_BYTES) {
     throw new Error(`Cannot publish to a topic of more than ${MAX_TOPIC_BYTES} bytes`);

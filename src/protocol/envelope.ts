@@ -38,7 +38,7 @@ export interface EventBody {
   readonly active?: boolean;
 }
 
-export interface Link {
+export interface Connectivity {
   readonly instance: string;
   readonly connected: boolean;
   readonly detail?: string;
@@ -47,7 +47,7 @@ export interface Link {
 export interface StateBody {
   readonly status: 'RUNNING' | 'STOPPED';
   readonly uptimeSecs?: number;
-  readonly instances?: readonly Link[];
+  readonly instances?: readonly Connectivity[];
   readonly extra?: object;
 }
 

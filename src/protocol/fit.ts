@@ -1,5 +1,11 @@
-/** The fullest of `build(0)` to `build(most)` that fits, if any does. Size must grow with the number. */
-export function fullest<T>(most: number, build: (amount: number) => T, fits: (built: T) => boolean): T | undefined {
+/**
+ * The largest of `build(0)` to `build(most)` that fits, if any does, by binary search. Size must grow with the number.
+ */
+export function largestThatFits<T>(
+  most: number,
+  build: (amount: number) => T,
+  fits: (built: T) => boolean,
+): T | undefined {
   let best: T | undefined;
   for (let low = 0, high = most; low <= high;) {
     const amount = Math.ceil((low + high) / 2);

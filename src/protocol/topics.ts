@@ -1,7 +1,19 @@
+import type { Settings } from '../config/settings.ts';
 import { CLASS_WORDS, sanitiseToken } from '../config/token.ts';
-import { identityOf, type BusSettings } from './identity.ts';
+import type { Identity } from './envelope.ts';
 
-/** Only the component that such a topic names may publish on it. */
+/** The settings that determine the component's identity and topics. */
+export type BusSettings = Pick<Settings, 'thingName' | 'componentToken' | 'tags' | 'hierarchy' | 'identity' | 'topic'>;
+
+export function identityOf({ hierarchy: { levels }, identity, thingName, componentToken }: BusSettings): Identity {
+  const hier = levels.map((level, index) => ({
+    level,
+    value: sanitiseToken(index === levels.length - 1 ? thingName : (identity[level] ?? '')),
+  }));
+  return { hier, path: hier.map(({ value }) => value).join('/'), component: componentToken };
+}
+
+/** Topics of these classes may be published only by the component that they name. */
 const RESERVED_CLASSES = ['state', 'cfg', 'metric', 'log'];
 
 /** `ecv1/[{root}/]{device}/{component}[/{instance}]/{class}[/{channel}]` */
@@ -42,4 +54,13 @@ export class Topics {
       RESERVED_CLASSES.includes(tokens.slice(index, index + 2).find((token) => CLASS_WORDS.includes(token)) ?? '');
     return tokens[0] === 'ecv1' && (reservedFrom(3) || (this.rooted && reservedFrom(4)));
   }
+}
+
+/** Whether a subscription to `filter`, with its `+` and `#`, gets messages on `topic`. */
+export function filterMatches(filter: string, topic: string): boolean {
+  const [wanted, levels] = [filter.split('/'), topic.split('/')];
+  const open = wanted.at(-1) === '#';
+  if (open) wanted.pop();
+  if (open ? levels.length < wanted.length : levels.length !== wanted.length) return false;
+  return wanted.every((level, index) => level === '+' || level === levels[index]);
 }

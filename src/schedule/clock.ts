@@ -14,7 +14,7 @@ export type Fires = (from: number) => number;
 /** A schedule as the wall clock reads it, before any zone is applied. */
 export interface Pattern {
   readonly readings: Fires;
-  /** Runs through every hour, so it has no time of day to keep when the clock changes. */
+  /** True if the pattern fires in every hour. It then needs no adjustment for daylight saving. */
   readonly everyHour: boolean;
 }
 
@@ -69,7 +69,7 @@ export function inZone({ readings, everyHour }: Pattern, zone: Zone): Fires {
 }
 
 /** Computes again only when the time leaves the span of the last answer, in either direction. */
-export function remembered<T extends { until: number }>(compute: (time: number) => T): (time: number) => T {
+export function memoized<T extends { until: number }>(compute: (time: number) => T): (time: number) => T {
   let last: { since: number; span: T } | undefined;
   return (time) => {
     if (!last || time < last.since || time >= last.span.until) last = { since: time, span: compute(time) };

@@ -1,6 +1,6 @@
 // Times are epoch milliseconds. cron-parser, luxon and the zone rules are loaded only for a setting that needs them.
 import { UsageError } from '../common/errors.ts';
-import { daily, DAY, inZone, MINUTE, monthly, remembered, type Fires, type Zone } from './clock.ts';
+import { daily, DAY, inZone, MINUTE, monthly, memoized, type Fires, type Zone } from './clock.ts';
 import { cronFields, isBetween, parseBetween } from './phrases.ts';
 import { windowAt, type WindowState } from './window.ts';
 
@@ -37,7 +37,7 @@ export async function compileSchedule(settings: ScheduleSettings, timezone: stri
     return { mode: 'cron', label: settings.expression, nextFire: nextAfter(fires) };
   }
   const { label, opens, endOf } = await compileWindow(settings, zone);
-  const at = remembered((time) => windowAt(opens, endOf, time));
+  const at = memoized((time) => windowAt(opens, endOf, time));
   // A window that has had its last open may still be running.
   if (opens(Date.now()) === Infinity && !at(Date.now()).open) throw neverFires('schedule.open');
   return { mode: 'window', label, onWindowClose: settings.onWindowClose, at };
@@ -51,7 +51,7 @@ async function compileWindow(
     if (close !== undefined || durationMins !== undefined) {
       throw new UsageError('schedule.open is a "between" phrase, which has its own end; remove close and durationMins');
     }
-    const [start, end] = naming('schedule.open', () => parseBetween(open));
+    const [start, end] = withKey('schedule.open', () => parseBetween(open));
     return { label: open, opens: inZone(daily(start), zone), endOf: inZone(daily(end), zone) };
   }
   const opens = await compileCron('schedule.open', open, zone);
@@ -80,12 +80,12 @@ export async function compileBandwidth(
     if (between === undefined && index < maxBandwidth.length - 1) {
       throw new UsageError(`${key} has no between, so the entries after it would never apply; put it last`);
     }
-    const [start, end] = between === undefined ? [0, DAY] : naming(`${key}.between`, () => parseBetween(between));
+    const [start, end] = between === undefined ? [0, DAY] : withKey(`${key}.between`, () => parseBetween(between));
     if (start === end) throw new UsageError(`${key}.between gives the same time twice; leave it out for all day`);
     return { rate, holds: (now: number) => (start < end ? now >= start && now < end : now >= start || now < end) };
   });
   const zone = await loadZone(maxBandwidth.some(({ between }) => between) ? timezone : 'UTC');
-  const at = remembered((time) => {
+  const at = memoized((time) => {
     const timeOfDay = (time + zone(time) + DAY) % DAY;
     const rate = entries.find(({ holds }) => holds(timeOfDay))?.rate || Infinity;
     return { rate, until: time + MINUTE - (timeOfDay % MINUTE) };
@@ -99,7 +99,7 @@ export async function compilePeriod(per: 'day' | 'month', timezone: string): Pro
 }
 
 function nextAfter(fires: Fires): (time: number) => number {
-  const at = remembered((time) => ({ until: fires(Math.floor(time) + 1) }));
+  const at = memoized((time) => ({ until: fires(Math.floor(time) + 1) }));
   return (time) => at(time).until;
 }
 
@@ -110,7 +110,7 @@ async function loadZone(written: string): Promise<Zone> {
 
 async function compileCron(key: string, written: string, zone: Zone): Promise<Fires> {
   const { parseCron } = await import('./cron.ts');
-  const pattern = naming(key, () => parseCron(cronFields(written)));
+  const pattern = withKey(key, () => parseCron(cronFields(written)));
   return inZone(pattern, zone);
 }
 
@@ -119,7 +119,7 @@ function neverFires(key: string): UsageError {
 }
 
 /** Puts the key's name before what a parser finds wrong with its value. */
-function naming<T>(key: string, parse: () => T): T {
+function withKey<T>(key: string, parse: () => T): T {
   try {
     return parse();
   } catch (error) {

@@ -6,7 +6,7 @@ export interface WindowState {
   readonly until: number;
 }
 
-/** How many opens that change nothing are looked past. A window may never open, or never close. */
+/** The search skips at most this many opens that change nothing, since a window may never open, or never close. */
 const LOOK_AHEAD = 32;
 
 /** A window runs from the latest open up to, and not including, the end that goes with it. */
@@ -16,12 +16,12 @@ export function windowAt(opens: Fires, endOf: (opened: number) => number, time: 
     return opened === undefined ? at : endOf(opened);
   };
   const end = endAt(time);
-  if (end > time) return { open: true, until: settle(end, endAt) };
-  return { open: false, until: settle(opens(time + 1), (next) => (endOf(next) > next ? next : opens(next + 1))) };
+  if (end > time) return { open: true, until: advance(end, endAt) };
+  return { open: false, until: advance(opens(time + 1), (next) => (endOf(next) > next ? next : opens(next + 1))) };
 }
 
 /** Follows `step` for as long as it leads to a later time. */
-function settle(time: number, step: (time: number) => number): number {
+function advance(time: number, step: (time: number) => number): number {
   for (let steps = 0; steps < LOOK_AHEAD && time < Infinity; steps++) {
     const later = step(time);
     if (later <= time) break;

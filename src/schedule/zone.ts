@@ -1,6 +1,6 @@
 import { IANAZone } from 'luxon';
 import { UsageError } from '../common/errors.ts';
-import { nearest } from '../common/nearest.ts';
+import { nearest } from '../common/text.ts';
 import { DAY, MINUTE, steadyUntil, type Zone } from './clock.ts';
 
 /** Node takes these too, as zones that few would expect: to it, BST is Bangladesh. */
@@ -17,7 +17,7 @@ const UNLISTED = [
   'Europe/Kyiv',
 ];
 
-const REMEMBERED_DAYS = 256;
+const CACHED_DAYS = 256;
 
 export function namedZone(name: string): Zone {
   const problem = 'timezone must be the IANA name of a time zone';
@@ -27,14 +27,14 @@ export function namedZone(name: string): Zone {
   return byDay((time) => Math.round(zone.offset(time) * MINUTE));
 }
 
-/** Each offset costs a formatted date, and one search asks for hundreds within a few days. */
+/** Caches a zone's offsets by day: each look-up formats a date, and one search makes hundreds within a few days. */
 function byDay(zone: Zone): Zone {
   const days = new Map<number, { before: number; change: number; after: number }>();
   return (time) => {
     const start = Math.floor(time / DAY) * DAY;
     let day = days.get(start);
     if (!day) {
-      if (days.size >= REMEMBERED_DAYS) days.clear();
+      if (days.size >= CACHED_DAYS) days.clear();
       day = { before: zone(start), change: steadyUntil(zone, start), after: zone(start + DAY) };
       days.set(start, day);
     }

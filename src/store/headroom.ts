@@ -15,7 +15,7 @@ const STEP_BYTES = 256 * 1024;
  * the disk we must still be able to record deliveries, since nothing else lets us free it.
  */
 export class Headroom {
-  /** The disk is full, so what is left of the headroom is for finishing files rather than queueing more. */
+  /** True while the file cannot grow. The remaining headroom is then for completing files, not for queueing more. */
   short = false;
   private readonly file: string;
   private length: number;

@@ -13,37 +13,38 @@ import { hasRoom, makeRoom, setAsideIfDamaged } from './recovery.ts';
  * The open database, and where it lies. If the disk has no room for a new one, it starts in memory, so that files can
  * be sent and room made, and then moves to the disk. A reboot before that costs what a damaged store does: a new scan.
  */
-export class Location {
+export class StoreLocation {
   private headroom: Headroom;
-  private complained = false;
+  private moveErrorLogged = false;
 
   private constructor(
     public db: Database,
     private path: string,
-    /** Its place on the disk. */
-    private readonly home: string,
+    /** Where the store belongs on disk. */
+    private readonly diskPath: string,
     private readonly lock: Lock,
-    /** Says what was wrong with the store that this one replaces. */
+    /** Describes the damage, if this store replaces a damaged one. */
     readonly damage: string | undefined,
   ) {
     this.headroom = new Headroom(db, path);
   }
 
-  static async open(directory: string, reader: string | undefined): Promise<Location> {
+  static async open(directory: string, reader: string | undefined): Promise<StoreLocation> {
     const memory = new MemoryDirectory(directory);
     const lock = await Lock.take(directory, memory);
     try {
-      const [home, standIn] = [join(directory, 'store'), join(memory.path, 'store')];
-      // A move that was cut short leaves a part of a copy, or a whole one and its original.
-      rmSync(stagingOf(home), { recursive: true, force: true });
-      if (memory.exists() && holdsStore(home)) rmSync(standIn, { recursive: true, force: true });
+      const [diskPath, memoryPath] = [join(directory, 'store'), join(memory.path, 'store')];
+      // An interrupted move leaves either a partial copy, or a complete copy and its original.
+      rmSync(stagingOf(diskPath), { recursive: true, force: true });
+      if (memory.exists() && holdsStore(diskPath)) rmSync(memoryPath, { recursive: true, force: true });
 
-      let path = memory.exists() && holdsStore(standIn) ? standIn : home;
+      let path = memory.exists() && holdsStore(memoryPath) ? memoryPath : diskPath;
       const damage = reader && (await setAsideIfDamaged(path, reader));
-      if (!holdsStore(home) && !(lock.onDisk && makeRoom(home)) && memory.make()) path = standIn;
+      if (!holdsStore(diskPath) && !(lock.onDisk && makeRoom(diskPath)) && memory.make()) path = memoryPath;
       if (!makeRoom(path)) throw Object.assign(new Error('The disk is full'), { code: 'ENOSPC' });
-      if (path !== home) log.warn(`The disk of ${directory} is full, so the queue is in memory until there is room`);
-      const location = new Location(await openDatabase(path), path, home, lock, damage);
+      if (path !== diskPath)
+        log.warn(`The disk of ${directory} is full, so the queue is in memory until there is room`);
+      const location = new StoreLocation(await openDatabase(path), path, diskPath, lock, damage);
       await location.maintain();
       return location;
     } catch (error) {
@@ -53,21 +54,24 @@ export class Location {
   }
 
   get inMemory(): boolean {
-    return this.path !== this.home;
+    return this.path !== this.diskPath;
   }
 
   get shortOfRoom(): boolean {
     return this.inMemory || this.headroom.short;
   }
 
-  /** Takes what room the disk has gained. Call only between commits: it may replace `db`. Never rejects. */
+  /**
+   * Restores the headroom, and moves an in-memory store to disk once it fits. Call only between commits: it may replace
+   * `db`. Never rejects.
+   */
   async maintain(): Promise<void> {
     await this.headroom.restore();
     if (!this.inMemory) return;
-    await this.moveHome().catch((error: unknown) => {
-      if (isFull(error) || this.complained) return;
-      log.error(`Cannot move the queue from memory to ${this.home}: ${messageOf(error)}`);
-      this.complained = true;
+    await this.moveToDisk().catch((error: unknown) => {
+      if (isFull(error) || this.moveErrorLogged) return;
+      log.error(`Cannot move the queue from memory to ${this.diskPath}: ${messageOf(error)}`);
+      this.moveErrorLogged = true;
     });
   }
 
@@ -77,23 +81,23 @@ export class Location {
     await this.lock.release();
   }
 
-  private async moveHome(): Promise<void> {
-    const { db, path, home } = this;
+  private async moveToDisk(): Promise<void> {
+    const { db, path, diskPath } = this;
     await this.lock.holdOnDisk();
-    if (!hasRoom(dirname(home), statSync(join(path, 'data.mdb')).size)) return;
+    if (!hasRoom(dirname(diskPath), statSync(join(path, 'data.mdb')).size)) return;
     try {
-      await copyStore(path, stagingOf(home));
-      renameSync(stagingOf(home), home);
-      await flush(dirname(home));
-      this.db = await openDatabase(home);
+      await copyStore(path, stagingOf(diskPath));
+      renameSync(stagingOf(diskPath), diskPath);
+      await flush(dirname(diskPath));
+      this.db = await openDatabase(diskPath);
     } catch (error) {
-      // The next start would prefer a copy on the disk, however old.
-      for (const copy of [stagingOf(home), home]) rmSync(copy, { recursive: true, force: true });
+      // The next start would open a copy on disk in preference to the newer store in memory.
+      for (const copy of [stagingOf(diskPath), diskPath]) rmSync(copy, { recursive: true, force: true });
       throw error;
     }
-    this.path = home;
-    this.headroom = new Headroom(this.db, home);
-    log.info(`The queue is now on the disk, in ${dirname(home)}`);
+    this.path = diskPath;
+    this.headroom = new Headroom(this.db, diskPath);
+    log.info(`The queue is now on the disk, in ${dirname(diskPath)}`);
     await db.close();
     rmSync(path, { recursive: true });
   }
@@ -103,8 +107,8 @@ function holdsStore(path: string): boolean {
   return existsSync(join(path, 'data.mdb'));
 }
 
-function stagingOf(home: string): string {
-  return `${home}.new`;
+function stagingOf(diskPath: string): string {
+  return `${diskPath}.new`;
 }
 
 async function copyStore(from: string, to: string): Promise<void> {

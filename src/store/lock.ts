@@ -13,7 +13,7 @@ import { withSocketPath } from './socket-path.ts';
  */
 export class Lock {
   private readonly name = `lock-${randomBytes(4).toString('hex')}`;
-  /** By the directory that each listens in. */
+  /** The listening sockets, by their directory. */
   private readonly servers = new Map<string, Server>();
 
   private constructor(
@@ -60,11 +60,11 @@ export class Lock {
       await withSocketPath(place, this.name, (path) => once(server.listen({ path, writableAll: true }), 'listening'));
       this.servers.set(place, server);
     }
-    if (existsSync(this.directory)) await this.requireAlone(this.directory);
-    if (this.memory.exists()) await this.requireAlone(this.memory.path);
+    if (existsSync(this.directory)) await this.requireNoOtherHolder(this.directory);
+    if (this.memory.exists()) await this.requireNoOtherHolder(this.memory.path);
   }
 
-  private async requireAlone(place: string): Promise<void> {
+  private async requireNoOtherHolder(place: string): Promise<void> {
     for (const other of readdirSync(place).filter((entry) => /^lock-[\da-f]{8}$/.test(entry) && entry !== this.name)) {
       if (await withSocketPath(place, other, isListening)) {
         const problem = `Another file-replicator is using the state directory ${this.directory}`;

@@ -18,12 +18,15 @@ export class MemoryDirectory {
     return this.belongsTo(process.geteuid?.());
   }
 
-  /** Whether it is ours, or that of the state directory's owner, whose component root may be asking. */
-  mayBeAsked(): boolean {
+  /**
+   * Whether a client may connect to a socket in it: it must belong to this user, or to the state directory's owner, as
+   * when root runs `status`.
+   */
+  isTrusted(): boolean {
     return this.exists() || this.belongsTo(statSync(nearestExisting(this.stateDirectory)).uid);
   }
 
-  /** Tells whether it can be used. */
+  /** Creates the directory. Returns whether it can be used. */
   make(): boolean {
     try {
       if (!existsSync(this.path)) mkdirSync(this.path, 0o700);

@@ -5,7 +5,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { isFull } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 
-/** How the reader says that it found damage. */
+/** The reader script's exit code for a damaged store. */
 export const DAMAGED_EXIT_CODE = 3;
 const FATAL_SIGNALS = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGTRAP', 'SIGFPE', 'SIGILL'];
 const NEW_STORE_BYTES = 256 * 1024;
@@ -38,31 +38,37 @@ function findDamage(path: string, reader: string): Promise<string | undefined> {
   });
 }
 
-/** Whether a store fits, if need be in place of a damaged one. On a full disk, making one kills the process. */
+/**
+ * Whether the store exists or fits, after deleting a damaged one if necessary. On a full disk, LMDB would crash the
+ * process while creating it.
+ */
 export function makeRoom(path: string): boolean {
   if (existsSync(join(path, 'data.mdb')) && existsSync(join(path, 'lock.mdb'))) return true;
   if (!hasRoom(dirname(path))) rmSync(`${path}.damaged`, { recursive: true, force: true });
   return hasRoom(dirname(path));
 }
 
-/** Whether a new store fits, with this much in it. */
+/** Whether a new store that holds `bytes` fits. */
 export function hasRoom(directory: string, bytes = 0): boolean {
   const { bavail, bfree, blocks, bsize, ffree, files } = statfsSync(directory);
   const hasBytes = blocks === 0 || (process.getuid?.() === 0 ? bfree : bavail) * bsize >= NEW_STORE_BYTES + bytes;
   return hasBytes && (files === 0 || ffree >= NEW_STORE_FILES);
 }
 
-/** With no room in memory either, a service waits for some, since it may not be restarted. */
+/**
+ * Runs `open`. If neither the disk nor memory has room and `wait` is set, retries until one has, since nothing may
+ * restart a service that exits.
+ */
 export async function withRoom<Opened>(directory: string, wait: boolean, open: () => Promise<Opened>): Promise<Opened> {
   const problem = `There is no room for a state store in ${directory}`;
-  for (let turn = 0; ; turn++) {
+  for (let polls = 0; ; polls++) {
     try {
       return await open();
     } catch (cause) {
       if (!isFull(cause)) throw cause;
       if (!wait) throw new Error(`${problem}. Free some, or choose another directory with --state.`, { cause });
     }
-    if (turn % 600 === 0) log.error(`${problem}. Waiting for some.`);
+    if (polls % 600 === 0) log.error(`${problem}. Waiting for some.`);
     await delay(ROOM_POLL_MS);
   }
 }

@@ -3,10 +3,10 @@ import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { TokenBucket } from '../common/token-bucket.ts';
 import { write } from './database.ts';
-import { Location } from './location.ts';
+import { StoreLocation } from './location.ts';
 import { ROOM_POLL_MS, withRoom } from './recovery.ts';
 
-/** Under load, larger groups spare the flash and the CPU. The few commits of a lone file need not wait. */
+/** Group commit: spacing commits out saves flash writes and CPU. A short burst, as for one file, does not wait. */
 const COMMIT_SPACING_MS = 25;
 const COMMIT_BURST = 8;
 /** A group of this many writes is bulk work, which can wait twice as long. */
@@ -43,7 +43,7 @@ export class Store {
   private committing = new Map<string, unknown>();
   private nextCommit: Promise<void> | undefined;
   private lastCommit = Promise.resolve();
-  private readonly pace = new TokenBucket(COMMIT_BURST, 1000 / COMMIT_SPACING_MS);
+  private readonly commitRate = new TokenBucket(COMMIT_BURST, 1000 / COMMIT_SPACING_MS);
   private endWait: (() => void) | undefined;
   private lastWrites = 0;
   private failing = false;
@@ -51,16 +51,16 @@ export class Store {
   private readonly listeners = new Set<() => void>();
   private readonly roomPoll: NodeJS.Timeout | undefined;
 
-  private constructor(private readonly location: Location) {
-    // Each commit tries the move to the disk, and room may come while there is nothing to commit.
+  private constructor(private readonly location: StoreLocation) {
+    // Each commit tries the move to disk. Poll as well, since space may be freed while there is nothing to commit.
     if (location.inMemory) this.roomPoll = setInterval(() => this.schedule(), ROOM_POLL_MS).unref();
   }
 
   static async open(directory: string, { reader, waitForRoom = false }: StoreOptions = {}): Promise<Store> {
-    return new Store(await withRoom(directory, waitForRoom, () => Location.open(directory, reader)));
+    return new Store(await withRoom(directory, waitForRoom, () => StoreLocation.open(directory, reader)));
   }
 
-  /** Says what was wrong with the store that this one replaces. */
+  /** Describes the damage, if this store replaces a damaged one. */
   get damage(): string | undefined {
     return this.location.damage;
   }
@@ -107,12 +107,12 @@ export class Store {
     return this.nextCommit ?? this.lastCommit;
   }
 
-  /** Starts the next commit out of turn, for when waiting would add little to its group. */
+  /** Starts the next commit without waiting for more writes to join its group. */
   flushNow(): void {
     this.endWait?.();
   }
 
-  /** Resolves when a bulk writer may go on without uncommitted writes piling up. */
+  /** Backpressure for bulk writers: waits for a commit if too many writes are pending. */
   async room(): Promise<void> {
     if (this.pending.size > PENDING_LIMIT) await this.commit();
   }
@@ -139,15 +139,15 @@ export class Store {
   }
 
   private async commitAfter(previous: Promise<void>): Promise<void> {
-    const hurried = new Promise<void>((resolve) => (this.endWait = resolve));
+    const forced = new Promise<void>((resolve) => (this.endWait = resolve));
     await Promise.allSettled([previous]);
     await this.location.maintain();
     if (!this.location.inMemory) clearInterval(this.roomPoll);
-    // Hurried commits run up no debt for later ones to wait off.
-    const turns = this.lastWrites < BULK_WRITES ? 1 : 2;
-    const wait = this.pace.reserve(turns, turns * COMMIT_SPACING_MS) ?? turns * COMMIT_SPACING_MS;
+    // Tokens are taken only if they are due within one spacing, so a forced commit does not delay later ones.
+    const tokens = this.lastWrites < BULK_WRITES ? 1 : 2;
+    const wait = this.commitRate.reserve(tokens, tokens * COMMIT_SPACING_MS) ?? tokens * COMMIT_SPACING_MS;
     if (this.failing) await delay(RETRY_SPACING_MS);
-    else await (wait ? Promise.race([delay(wait), hurried.then(() => nextTurn())]) : nextTurn());
+    else await (wait ? Promise.race([delay(wait), forced.then(() => nextTurn())]) : nextTurn());
     this.lastCommit = this.commit();
     this.nextCommit = undefined;
     this.committing = this.pending;
@@ -161,7 +161,7 @@ export class Store {
     } finally {
       this.committing = new Map();
     }
-    // At once, so that no reader sees the group as durable and still holds a page from before it.
+    // Notify synchronously, so that no reader sees the group as durable while it caches a page read before the commit.
     this.committed();
   }
 

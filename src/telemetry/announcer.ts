@@ -3,48 +3,48 @@ import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import type { Settings } from '../config/settings.ts';
 import { BusUnavailable } from '../protocol/bus.ts';
-import type { Outgoing, Outlet } from '../protocol/outlet.ts';
+import type { Outgoing, Publisher } from '../protocol/publisher.ts';
 import { configReport, stateReport, type ConfigReport, type StateReport } from '../protocol/reports.ts';
-import { linksOf } from './links.ts';
-import type { OutletName, Outlets } from './outlets.ts';
+import { connectivityOf } from './connectivity.ts';
+import type { BusName, Publishers } from './publishers.ts';
 
 const RETRY_MS = 1000;
 
 interface Source {
   readonly settings: Settings;
   readonly document: unknown;
-  readonly outlets: Outlets;
+  readonly publishers: Publishers;
 }
 
-interface Beat {
-  readonly destination: OutletName;
+interface Heartbeat {
+  readonly destination: BusName;
   readonly intervalSecs: number;
 }
 
 /** Publishes `state` and `cfg`. */
 export class Announcer {
   private timers: NodeJS.Timeout[] = [];
-  private readonly life = new AbortController();
-  private readonly configRetry = new Timer(this.life.signal, () => this.config());
-  /** What is on its way: in an outage, keepalives must not pile up behind it. */
-  private readonly beating = new Set<OutletName>();
+  private readonly lifetime = new AbortController();
+  private readonly configRetry = new Timer(this.lifetime.signal, () => this.config());
+  /** The buses with a state message in flight, so that keepalives do not pile up in an outage. */
+  private readonly sendingState = new Set<BusName>();
   private readonly failing = new Set<string>();
 
   constructor(private readonly source: Source) {}
 
-  /** Announces both now, and then keeps to the intervals of the settings in force. */
+  /** Publishes both now, and restarts the keepalive timers from the current settings. */
   restart(): void {
     this.timers.forEach(clearInterval);
-    this.timers = this.beats().map(({ destination, intervalSecs }) => {
-      void this.beat(destination);
-      return setInterval(() => void this.beat(destination), intervalSecs * 1000);
+    this.timers = this.heartbeats().map(({ destination, intervalSecs }) => {
+      void this.sendState(destination);
+      return setInterval(() => void this.sendState(destination), intervalSecs * 1000);
     });
     this.config();
   }
 
   state(): void {
     const { enabled, destination } = this.source.settings.heartbeat;
-    if (enabled) void this.beat(destination);
+    if (enabled) void this.sendState(destination);
   }
 
   config(): void {
@@ -53,10 +53,10 @@ export class Announcer {
       body: { config: { config, extra } },
     });
     this.configRetry.clear();
-    void this.attempt('cfg', 'local', async (outlet) => {
-      const report = configReport(this.source.document, (cut) => outlet.fits(message(cut)));
-      await outlet.publish('cfg', message(report)).catch((error: unknown) => {
-        // Unlike state, it has no next turn.
+    void this.tryPublish('cfg', 'local', async (publisher) => {
+      const report = configReport(this.source.document, (cut) => publisher.fits(message(cut)));
+      await publisher.publish('cfg', message(report)).catch((error: unknown) => {
+        // Unlike state, cfg is not repeated on a timer, so it needs a retry.
         if (error instanceof BusUnavailable) this.configRetry.within(RETRY_MS);
         throw error;
       });
@@ -64,42 +64,48 @@ export class Announcer {
   }
 
   async stop(): Promise<void> {
-    this.life.abort();
+    this.lifetime.abort();
     this.timers.forEach(clearInterval);
     const message: Outgoing = { name: 'state', body: { state: { status: 'STOPPED' } } };
     await Promise.all(
-      this.beats().map(({ destination }) => this.attempt('state', destination, (to) => to.publish('state', message))),
+      this.heartbeats().map(({ destination }) =>
+        this.tryPublish('state', destination, (to) => to.publish('state', message)),
+      ),
     );
   }
 
-  private beats(): Beat[] {
+  private heartbeats(): Heartbeat[] {
     const { heartbeat, cloud } = this.source.settings;
-    const mirror: Beat = { destination: 'cloud', intervalSecs: cloud.stateIntervalSecs };
+    const mirror: Heartbeat = { destination: 'cloud', intervalSecs: cloud.stateIntervalSecs };
     if (!heartbeat.enabled) return [mirror];
     return heartbeat.destination === 'northbound' ? [heartbeat] : [heartbeat, mirror];
   }
 
-  private async beat(destination: OutletName): Promise<void> {
-    if (this.beating.has(destination)) return;
-    this.beating.add(destination);
-    await this.attempt('state', destination, async (outlet) => {
+  private async sendState(destination: BusName): Promise<void> {
+    if (this.sendingState.has(destination)) return;
+    this.sendingState.add(destination);
+    await this.tryPublish('state', destination, async (publisher) => {
       const message = ({ truncated, ...state }: StateReport): Outgoing => ({
         name: 'state',
         body: { state: { ...state, extra: { truncated } } },
       });
-      const report = stateReport(await linksOf(this.source.settings), (cut) => outlet.fits(message(cut)));
-      if (!this.life.signal.aborted)
-        await outlet.publish('state', message(report), { perishable: destination !== 'local' });
+      const report = stateReport(await connectivityOf(this.source.settings), (cut) => publisher.fits(message(cut)));
+      if (!this.lifetime.signal.aborted)
+        await publisher.publish('state', message(report), { perishable: destination !== 'local' });
     });
-    this.beating.delete(destination);
+    this.sendingState.delete(destination);
   }
 
-  /** Warns of the first failure in a row. */
-  private async attempt(what: string, destination: OutletName, send: (outlet: Outlet) => Promise<void>): Promise<void> {
-    const outlet = this.source.outlets.find(destination);
+  /** Never rejects. Logs only the first of consecutive failures. */
+  private async tryPublish(
+    what: string,
+    destination: BusName,
+    send: (publisher: Publisher) => Promise<void>,
+  ): Promise<void> {
+    const publisher = this.source.publishers.find(destination);
     const subject = `${what} (${destination})`;
     try {
-      if (outlet) await send(outlet);
+      if (publisher) await send(publisher);
       this.failing.delete(subject);
     } catch (error) {
       if (!this.failing.has(subject)) log.warn(`Not published: ${subject}. ${messageOf(error)}`);

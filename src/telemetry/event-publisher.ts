@@ -5,18 +5,18 @@ import { TokenBucket } from '../common/token-bucket.ts';
 import { atMost } from '../common/wait.ts';
 import { SEVERITY, type Emit, type EngineEvent } from '../engine/events.ts';
 import { BusUnavailable } from '../protocol/bus.ts';
-import { clip, clipFields, fullest } from '../protocol/fit.ts';
-import type { Outlet } from '../protocol/outlet.ts';
-import type { Outlets } from './outlets.ts';
+import { clip, clipFields, largestThatFits } from '../protocol/fit.ts';
+import type { Publisher } from '../protocol/publisher.ts';
+import type { Publishers } from './publishers.ts';
 
 /**
- * `room` is the queue length at which each severity is shed, so that lesser events always leave room for graver ones.
- * `burst` and `perSecond` bound `info` events about files: a bulk drain makes far more than a small share of a core
- * can publish. The cloud gets one event at a time, so that a retried alarm is never overtaken by its own clearing.
+ * `queueLimit` is the queue length at which each severity is dropped, so that lower severities leave space for higher
+ * ones. `burst` and `perSecond` limit `info` events about files: draining a backlog makes far more than a small share
+ * of a core can publish. The cloud gets one event at a time, so that an alarm's clearing never overtakes its retry.
  */
 const LIMITS = {
-  local: { room: { info: 2500, warning: 3500, critical: 4500 }, burst: 2000, perSecond: 300, inFlight: 16 },
-  cloud: { room: { info: 200, warning: 300, critical: 1000 }, burst: 200, perSecond: 10, inFlight: 1 },
+  local: { queueLimit: { info: 2500, warning: 3500, critical: 4500 }, burst: 2000, perSecond: 300, inFlight: 16 },
+  cloud: { queueLimit: { info: 200, warning: 300, critical: 1000 }, burst: 200, perSecond: 10, inFlight: 1 },
 };
 
 const RETRY_MS = 2000;
@@ -30,23 +30,23 @@ interface Queued {
 export class EventPublisher {
   private readonly queue: Queued[] = [];
   private readonly senders = new Set<Promise<void>>();
-  private readonly fileEvents: TokenBucket;
-  private readonly ownShares = new Map<string | undefined, TokenBucket>();
+  private readonly sharedBucket: TokenBucket;
+  private readonly instanceBuckets = new Map<string | undefined, TokenBucket>();
   private readonly warnings = new TokenBucket(1, 1 / 60);
   /** How many of the queued events tell how a job ended. */
   private outcomes = 0;
   private closed = false;
 
   constructor(
-    private readonly outlets: Outlets,
+    private readonly publishers: Publishers,
     private readonly side: 'local' | 'cloud',
   ) {
-    this.fileEvents = new TokenBucket(LIMITS[side].burst, LIMITS[side].perSecond);
+    this.sharedBucket = new TokenBucket(LIMITS[side].burst, LIMITS[side].perSecond);
   }
 
   readonly emit: Emit = (event) => {
     if (!this.admits(event)) {
-      this.outlets.dropped[this.side]++;
+      this.publishers.dropped[this.side]++;
       return;
     }
     this.queue.push({ event, at: Date.now() });
@@ -59,32 +59,32 @@ export class EventPublisher {
     await atMost(deadlineMs, Promise.all(this.senders));
   }
 
-  /** Gives up what is still queued. */
+  /** Drops the events that are still queued. */
   close(): void {
     this.closed = true;
     this.queue.length = this.outcomes = 0;
   }
 
-  /** Someone is waiting to hear how a job ended, so outcomes have room of their own, and take none from the rest. */
+  /** A requester is waiting for each job's outcome, so outcomes have a separate queue limit. */
   private admits(event: EngineEvent): boolean {
-    const { room } = LIMITS[this.side];
-    if (isOutcome(event)) return this.outcomes < room.critical;
+    const { queueLimit } = LIMITS[this.side];
+    if (isOutcome(event)) return this.outcomes < queueLimit.critical;
     const severity = SEVERITY[event.type];
-    const paced = severity === 'info' && 'path' in event.context && event.type !== 'job-state-changed';
-    return this.queue.length - this.outcomes < room[severity] && (!paced || this.hasTurn(event));
+    const rateLimited = severity === 'info' && 'path' in event.context && event.type !== 'job-state-changed';
+    return this.queue.length - this.outcomes < queueLimit[severity] && (!rateLimited || this.takeToken(event));
   }
 
-  /** Each instance is sure of a tenth of the pace, so that a quiet one is still heard beside a bulk drain. */
-  private hasTurn({ instance }: EngineEvent): boolean {
+  /** Each instance is guaranteed a tenth of the rate, so that a busy instance cannot starve a quiet one. */
+  private takeToken({ instance }: EngineEvent): boolean {
     const { burst, perSecond } = LIMITS[this.side];
-    const own = this.ownShares.get(instance) ?? new TokenBucket(burst / 10, perSecond / 10);
-    this.ownShares.set(instance, own);
-    const shared = this.fileEvents.admits();
+    const own = this.instanceBuckets.get(instance) ?? new TokenBucket(burst / 10, perSecond / 10);
+    this.instanceBuckets.set(instance, own);
+    const shared = this.sharedBucket.admits();
     return own.admits() || shared;
   }
 
   private startSender(): void {
-    // Starts on a later turn, so that `emit` never pays for encoding.
+    // Starts in a later iteration of the event loop, so that `emit` never pays for encoding.
     const sender = new Promise((resolve) => setImmediate(resolve)).then(async () => {
       for (let next = this.queue.shift(); next; next = this.queue.shift()) await this.send(next);
       this.senders.delete(sender);
@@ -95,22 +95,22 @@ export class EventPublisher {
   private async send(queued: Queued): Promise<void> {
     const { type, instance, active } = queued.event;
     if (isOutcome(queued.event)) this.outcomes--;
-    const outlet = this.outlets[this.side];
-    if (!outlet) return;
-    const vital = SEVERITY[type] === 'critical' || active !== undefined || type === 'job-state-changed';
+    const publisher = this.publishers[this.side];
+    if (!publisher) return;
+    const mustArrive = SEVERITY[type] === 'critical' || active !== undefined || type === 'job-state-changed';
     const toCloud = this.side === 'cloud';
     try {
-      const topic = outlet.topics.of(instance, `evt/${SEVERITY[type]}/${type}`);
-      await outlet.bus.publish(topic, encode(outlet, queued), { perishable: toCloud && !vital });
+      const topic = publisher.topics.of(instance, `evt/${SEVERITY[type]}/${type}`);
+      await publisher.bus.publish(topic, encodeEvent(publisher, queued), { perishable: toCloud && !mustArrive });
     } catch (error) {
       if (this.closed) return;
       // Nucleus lite has no spool, and an outage is just when alarms are raised.
-      if (toCloud && vital && error instanceof BusUnavailable) {
+      if (toCloud && mustArrive && error instanceof BusUnavailable) {
         this.queue.unshift(queued);
         if (isOutcome(queued.event)) this.outcomes++;
         return sleep(RETRY_MS, undefined, { ref: false });
       }
-      this.outlets.dropped[this.side]++;
+      this.publishers.dropped[this.side]++;
       if (this.warnings.admits()) log.warn(`Events are being lost; files are not affected. ${messageOf(error)}`);
     }
   }
@@ -120,16 +120,19 @@ function isOutcome(event: EngineEvent): boolean {
   return event.type === 'job-state-changed' && event.context.endedAt !== undefined;
 }
 
-function encode(outlet: Outlet, { event: { type, instance, context, message, active }, at }: Queued): Uint8Array {
+function encodeEvent(
+  publisher: Publisher,
+  { event: { type, instance, context, message, active }, at }: Queued,
+): Uint8Array {
   const alarm = active === undefined ? undefined : true;
   const fixed = { severity: SEVERITY[type], type, timestamp: new Date(at).toISOString(), alarm, active };
-  const seal = (text: { context: object; message?: string }): Uint8Array =>
-    outlet.seal({ name: 'evt', instance, body: { event: { ...fixed, ...text } } });
-  const fits = (payload: Uint8Array): boolean => payload.length <= outlet.bus.maxPayloadBytes;
+  const encode = (text: { context: object; message?: string }): Uint8Array =>
+    publisher.encode({ name: 'evt', instance, body: { event: { ...fixed, ...text } } });
+  const fits = (payload: Uint8Array): boolean => payload.length <= publisher.bus.maxPayloadBytes;
 
-  const whole = seal({ context, message });
+  const whole = encode({ context, message });
   if (fits(whole)) return whole;
   const cut = (length: number): Uint8Array =>
-    seal({ context: { ...clipFields(context, length), truncated: true }, message: message && clip(message, length) });
-  return fullest(outlet.bus.maxPayloadBytes, cut, fits) ?? whole;
+    encode({ context: { ...clipFields(context, length), truncated: true }, message: message && clip(message, length) });
+  return largestThatFits(publisher.bus.maxPayloadBytes, cut, fits) ?? whole;
 }

@@ -9,7 +9,7 @@ import { brokerAt, openMqttBus } from '../../src/platform/mqtt/broker.ts';
 import { Vault } from '../../src/platform/vault/vault.ts';
 import { BusUnavailable } from '../../src/protocol/bus.ts';
 import { encodeEnvelope } from '../../src/protocol/envelope.ts';
-import { filterMatches } from '../../src/protocol/filter.ts';
+import { filterMatches } from '../../src/protocol/topics.ts';
 import { describeWithDebian } from '../support/debian-suite.ts';
 import { captureLog, connectTo, settingsOf } from '../support/greengrass.ts';
 import { MOSQUITTO, startMosquitto } from '../support/mosquitto.ts';

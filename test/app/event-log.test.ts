@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { eventLog } from '../../src/app/event-log.ts';
+import { eventLog } from '../../src/app/logging.ts';
 import { log } from '../../src/common/log.ts';
 
 test('a missing directory is not logged as a matter of permissions', () => {

@@ -4,7 +4,7 @@ import { describe, expect, test, vi } from 'vitest';
 import { Inbox } from '../../src/control/inbox.ts';
 import { createVerbs } from '../../src/control/verbs.ts';
 import { encodeEnvelope } from '../../src/protocol/envelope.ts';
-import { Outlet } from '../../src/protocol/outlet.ts';
+import { Publisher } from '../../src/protocol/publisher.ts';
 import { captureLog, connectTo, settingsOf } from '../support/greengrass.ts';
 import { MODES, startNucleus } from '../support/nucleus/nucleus.ts';
 import { expectValidStatus } from '../support/schemas.ts';
@@ -40,7 +40,7 @@ async function serve(mode, running = [instance('a'), instance('idle', { active: 
   const emitted = [];
   const calls = [];
   const roster = { running, disabled: [{ id: 'off', reason, role: 'ingress', path: '/in' }] };
-  const outlet = new Outlet((await connectTo(nucleus)).bus, settings);
+  const publisher = new Publisher((await connectTo(nucleus)).bus, settings);
   await new Inbox({
     ...createVerbs({
       thingName: settings.thingName,
@@ -51,7 +51,7 @@ async function serve(mode, running = [instance('a'), instance('idle', { active: 
     echo: ({ instance, args }) => (calls.push(args), { instance, args }),
     crash: () => Promise.reject(new Error('boom')),
     huge: () => ({ text: 'x'.repeat(2 ** 21) }),
-  }).serve(() => outlet);
+  }).serve(() => publisher);
   const send = (tail: string, header: object = {}, body: object = {}) =>
     nucleus.pubsub.publish(
       `${BASE}/${tail}`,
@@ -215,8 +215,10 @@ describe('a status too large for its transport', () => {
     const nucleus = await startNucleus({ mode });
     const settings = settingsOf();
     const roster = { running: fleet(20, busy), disabled: [] };
-    const outlet = new Outlet((await connectTo(nucleus)).iotCore, settings, 'json');
-    await new Inbox(createVerbs({ thingName: settings.thingName, roster, droppedEvents: () => 0 })).serve(() => outlet);
+    const publisher = new Publisher((await connectTo(nucleus)).iotCore, settings, 'json');
+    await new Inbox(createVerbs({ thingName: settings.thingName, roster, droppedEvents: () => 0 })).serve(
+      () => publisher,
+    );
     await expect.poll(() => nucleus.iotCore.filters).toHaveLength(2);
     nucleus.iotCore.publish(`${BASE}/cmd/get-status`, Buffer.from(JSON.stringify({ header: { replyTo: REPLY } })));
     await expect.poll(() => nucleus.iotCore.published).toHaveLength(1);

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { decodeEnvelope } from '../../src/protocol/envelope.ts';
-import { Outlet } from '../../src/protocol/outlet.ts';
+import { Publisher } from '../../src/protocol/publisher.ts';
 import { Topics } from '../../src/protocol/topics.ts';
 import { settingsOf } from '../support/greengrass.ts';
 
@@ -32,9 +32,9 @@ test('topics under a root level are reserved too', () => {
 });
 
 test('every message bears the identity, the tags and fresh ids', () => {
-  const outlet = new Outlet({}, settingsOf({ ...plant, tags: { owner: 'ops' } }));
+  const publisher = new Publisher({}, settingsOf({ ...plant, tags: { owner: 'ops' } }));
   const [first, second] = [{ instance: 'i' }, {}].map((scope) =>
-    decodeEnvelope(outlet.seal({ name: 'n', body: {}, ...scope })),
+    decodeEnvelope(publisher.encode({ name: 'n', body: {}, ...scope })),
   );
   expect(first).toMatchObject({
     header: { name: 'n', version: '1.0', timestampMs: expect.closeTo(Date.now(), -5) },

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { connectAsync } from 'mqtt';
 import { onTestFinished } from 'vitest';
 import type { Debian } from './debian.ts';
-import { filterMatches } from '../../src/protocol/filter.ts';
+import { filterMatches } from '../../src/protocol/topics.ts';
 import { createClient } from './nucleus/client.ts';
 import { freePort, LOOPBACK, run, start, waitForPort, type Started } from './processes.ts';
 import { scratch } from './scratch.ts';

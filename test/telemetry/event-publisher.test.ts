@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { decodeEnvelope } from '../../src/protocol/envelope.ts';
-import { Outlet } from '../../src/protocol/outlet.ts';
+import { Publisher } from '../../src/protocol/publisher.ts';
 import { EventPublisher } from '../../src/telemetry/event-publisher.ts';
-import { Outlets } from '../../src/telemetry/outlets.ts';
+import { Publishers } from '../../src/telemetry/publishers.ts';
 import { captureLog, connectTo, settingsOf } from '../support/greengrass.ts';
 import { MODES, startNucleus } from '../support/nucleus/nucleus.ts';
 
@@ -11,17 +11,22 @@ const vanished = { type: 'file-vanished', instance: 'a', context: { path: 'x.csv
 const exhausted = { type: 'retries-exhausted', instance: 'a', context: { path: 'x', destination: 's3', attempts: 3 } };
 
 function localPublisher(bus) {
-  const outlets = Object.assign(new Outlets(), { local: new Outlet(bus, settingsOf()) });
-  return Object.assign(new EventPublisher(outlets, 'local'), { dropped: outlets.dropped });
+  const publishers = Object.assign(new Publishers(), { local: new Publisher(bus, settingsOf()) });
+  return Object.assign(new EventPublisher(publishers, 'local'), { dropped: publishers.dropped });
 }
 
 /** A publisher on a bus whose every publish waits for `gate`. */
 function publisherOn(gate = () => Promise.resolve()) {
   const sent = [];
   const publish = (_topic, payload) => (sent.push(decodeEnvelope(payload).event), gate());
-  const publisher = localPublisher({ maxPayloadBytes: 7000, publish });
-  const emit = (count: number, event) => Array.from({ length: count }, () => publisher.emit(event));
-  return { publisher, emit, sent, count: (severity) => sent.filter((event) => event.severity === severity).length };
+  const eventPublisher = localPublisher({ maxPayloadBytes: 7000, publish });
+  const emit = (count: number, event) => Array.from({ length: count }, () => eventPublisher.emit(event));
+  return {
+    eventPublisher,
+    emit,
+    sent,
+    count: (severity) => sent.filter((event) => event.severity === severity).length,
+  };
 }
 
 function freezeClock() {
@@ -31,13 +36,13 @@ function freezeClock() {
 
 test.each(MODES)('events reach a subscriber on the %s nucleus, in order', async (mode) => {
   const nucleus = await startNucleus({ mode });
-  const publisher = localPublisher((await connectTo(nucleus)).bus);
+  const eventPublisher = localPublisher((await connectTo(nucleus)).bus);
   const alarm = { type: 'destination-unreachable', instance: 'a', context: { destination: 's3' } };
-  publisher.emit({ type: 'component-ready', context: { instances: 1, version: '1.0.0' } });
-  publisher.emit({ ...alarm, active: true, message: 'refused' });
-  publisher.emit({ ...alarm, active: false });
-  for (let size = 0; size < 200; size++) publisher.emit(ready(size));
-  await publisher.flush(20_000);
+  eventPublisher.emit({ type: 'component-ready', context: { instances: 1, version: '1.0.0' } });
+  eventPublisher.emit({ ...alarm, active: true, message: 'refused' });
+  eventPublisher.emit({ ...alarm, active: false });
+  for (let size = 0; size < 200; size++) eventPublisher.emit(ready(size));
+  await eventPublisher.flush(20_000);
 
   const [started, raised, cleared, ...files] = nucleus.events();
   expect(started).toMatchObject({ topic: 'ecv1/gw-01/FileReplicator/evt/info/component-ready', instance: undefined });
@@ -46,15 +51,19 @@ test.each(MODES)('events reach a subscriber on the %s nucleus, in order', async 
   expect(raised.timestamp).toMatch(/^\d{4}-.*Z$/);
   expect(cleared).toMatchObject({ alarm: true, active: false });
   expect(files.map(({ context }) => context.size)).toEqual([...Array(200).keys()]);
-  expect([publisher.dropped.local, nucleus.denied]).toEqual([0, []]);
+  expect([eventPublisher.dropped.local, nucleus.denied]).toEqual([0, []]);
 });
 
 test('an event too large for nucleus lite arrives with its longest texts cut', async () => {
   const nucleus = await startNucleus({ mode: 'lite' });
-  const publisher = localPublisher((await connectTo(nucleus)).bus);
+  const eventPublisher = localPublisher((await connectTo(nucleus)).bus);
   const path = `top/${'😀'.repeat(1000)}/end.csv`;
-  publisher.emit({ ...exhausted, context: { ...exhausted.context, path }, message: `Failed: ${'é'.repeat(50_000)}` });
-  await publisher.flush(20_000);
+  eventPublisher.emit({
+    ...exhausted,
+    context: { ...exhausted.context, path },
+    message: `Failed: ${'é'.repeat(50_000)}`,
+  });
+  await eventPublisher.flush(20_000);
   const [{ message, context }] = nucleus.events();
   expect(message).toMatch(/^Failed: é{500,}…é+$/);
   expect(context).toEqual({
@@ -66,70 +75,70 @@ test('an event too large for nucleus lite arrives with its longest texts cut', a
 
 test('a bulk drain is paced, while graver and rarer events pass', async () => {
   freezeClock();
-  const { publisher, emit, count } = publisherOn();
+  const { eventPublisher, emit, count } = publisherOn();
   emit(30_000, ready());
   emit(1, { type: 'component-ready', context: { instances: 1, version: '1' } });
   emit(10, vanished);
-  await publisher.flush(20_000);
-  expect([count('info'), count('warning'), publisher.dropped.local]).toEqual([2001, 10, 28_000]);
+  await eventPublisher.flush(20_000);
+  expect([count('info'), count('warning'), eventPublisher.dropped.local]).toEqual([2001, 10, 28_000]);
   vi.advanceTimersByTime(1000);
   emit(30_000, ready());
-  await publisher.flush(20_000);
+  await eventPublisher.flush(20_000);
   expect(count('info')).toBe(2301);
 });
 
 test('a steady load loses nothing', async () => {
   freezeClock();
-  const { publisher, emit, sent } = publisherOn();
+  const { eventPublisher, emit, sent } = publisherOn();
   for (let second = 0; second < 20; second++) {
     emit(250, ready());
-    await publisher.flush(20_000);
+    await eventPublisher.flush(20_000);
     vi.advanceTimersByTime(1000);
   }
-  expect([sent.length, publisher.dropped.local]).toEqual([5000, 0]);
+  expect([sent.length, eventPublisher.dropped.local]).toEqual([5000, 0]);
 });
 
 test('on a stalled bus the queue is bounded, keeps room for graver events, and flush gives up', async () => {
   let release;
   const stalled = new Promise<void>((resolve) => (release = resolve));
-  const { publisher, emit, sent, count } = publisherOn(() => stalled);
+  const { eventPublisher, emit, sent, count } = publisherOn(() => stalled);
   emit(10_000, { type: 'scan-complete', instance: 'a', context: { discovered: 1, awaiting: 1 } });
   emit(10_000, vanished);
   emit(10_000, exhausted);
   expect(sent).toHaveLength(0);
-  await publisher.flush(1);
+  await eventPublisher.flush(1);
   await expect.poll(() => sent).toHaveLength(16);
   release();
-  await publisher.flush(20_000);
-  expect([count('info'), count('warning'), count('critical'), publisher.dropped.local]).toEqual([
+  await eventPublisher.flush(20_000);
+  expect([count('info'), count('warning'), count('critical'), eventPublisher.dropped.local]).toEqual([
     2500, 1000, 1000, 25_500,
   ]);
 });
 
 test('the outcomes of a large request neither are shed nor crowd out warnings', async () => {
-  const { publisher, emit, sent, count } = publisherOn();
+  const { eventPublisher, emit, sent, count } = publisherOn();
   const job = (context: object) => ({ type: 'job-state-changed', instance: 'a', context: { path: 'x', ...context } });
   emit(4000, job({ state: 'PENDING' }));
   emit(5000, job({ state: 'VALIDATED', endedAt: '2027-01-31T08:00:00.000Z' }));
   emit(10, vanished);
-  await publisher.flush(20_000);
+  await eventPublisher.flush(20_000);
   const outcomes = sent.filter(({ context }) => context.state === 'VALIDATED');
   expect([outcomes.length, count('warning')]).toEqual([4500, 10]);
 });
 
 test('failed publishes are counted, and logged once', async () => {
   const lines = captureLog();
-  const { publisher, emit } = publisherOn(() => Promise.reject(new Error('bus is gone')));
+  const { eventPublisher, emit } = publisherOn(() => Promise.reject(new Error('bus is gone')));
   emit(50, ready());
-  await publisher.flush(20_000);
-  expect([publisher.dropped.local, lines]).toEqual([50, [expect.stringContaining('bus is gone')]]);
+  await eventPublisher.flush(20_000);
+  expect([eventPublisher.dropped.local, lines]).toEqual([50, [expect.stringContaining('bus is gone')]]);
 });
 
 test('a quiet instance is heard beside a bulk drain', async () => {
   freezeClock();
-  const { publisher, emit, sent } = publisherOn();
+  const { eventPublisher, emit, sent } = publisherOn();
   emit(10_000, ready(1));
   emit(5, { ...ready(2), instance: 'quiet' });
-  await publisher.flush(20_000);
+  await eventPublisher.flush(20_000);
   expect(sent.filter(({ context }) => context.size === 2)).toHaveLength(5);
 });

@@ -14,8 +14,11 @@ export interface EffectiveConfig {
   readonly error?: string;
 }
 
-/** Throws a UsageError if no part of the document may take effect. */
-export async function settle(
+/**
+ * Combines the valid instances of a document with the last good settings of its invalid ones. Throws a UsageError if no
+ * part of the document may take effect.
+ */
+export async function resolveEffective(
   written: unknown,
   lastGood: EffectiveConfig | undefined,
   context: Context,
@@ -25,7 +28,8 @@ export async function settle(
 
   const accepted = new Set(checked.instances.map(({ id }) => id));
   const [entries, earlier] = [entriesOf(written), entriesOf(lastGood?.document)];
-  // An entry that has lost its id could be any of those that now seem to be gone.
+  // An entry without an id may be any instance that now seems to be removed, so all of those keep their last good
+  // settings.
   const nameless = checked.invalid.some(({ id }) => !entries.has(id));
   const kept = new Map<string, unknown>();
   for (const id of [...entries.keys(), ...(nameless ? earlier.keys() : [])]) {

@@ -5,7 +5,7 @@ import { log } from '../../common/log.ts';
 import type { Context, Settings } from '../../config/settings.ts';
 import type { Emit } from '../../engine/events.ts';
 import type { Platform } from '../../platform/platform.ts';
-import { settle, type EffectiveConfig } from './effective.ts';
+import { resolveEffective, type EffectiveConfig } from './effective.ts';
 import { LastGood } from './last-good.ts';
 import { checkConfiguration, describeFaults } from './validate.ts';
 
@@ -45,7 +45,9 @@ export class LiveConfiguration {
     const earlier = await lastGood
       ?.read()
       // What came from another source says nothing of what this one's author wants.
-      .then((run) => (run && run.source === configSource ? settle(run.document, undefined, context) : undefined))
+      .then((run) =>
+        run && run.source === configSource ? resolveEffective(run.document, undefined, context) : undefined,
+      )
       .catch((error: unknown) => {
         log.warn(`The last good configuration is of no use: ${messageOf(error)}`);
         return undefined;
@@ -154,7 +156,7 @@ async function read(
   try {
     const { instances = [], invalid = [] } = lastGood?.settings ?? {};
     const document = await platform.readConfiguration([...instances, ...invalid].map(({ id }) => id));
-    return await settle(structuredClone(document), lastGood, context);
+    return await resolveEffective(structuredClone(document), lastGood, context);
   } catch (error) {
     if (!lastGood) throw error;
     return { ...lastGood, error: messageOf(error) };

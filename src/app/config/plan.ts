@@ -3,7 +3,7 @@ import type { Plan } from '../../engine/instance.ts';
 import type { BudgetPlan } from '../../engine/limits/budget.ts';
 import { compileBandwidth, compilePeriod, compileSchedule } from '../../schedule/schedule.ts';
 
-/** A single pass was asked for now, so it has no schedule. Its caps and allowances hold all the same. */
+/** Compiles the schedule and limits. A single pass is not `scheduled`: it runs now, but within its limits. */
 export async function planInstance(settings: InstanceSettings, scheduled: boolean): Promise<Plan> {
   const schedule = await compileSchedule(settings.schedule, settings.timezone);
   const budget = await planBudget(settings.limits, settings.timezone);

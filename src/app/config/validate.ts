@@ -14,12 +14,12 @@ const DEFAULTS = 'component.global.defaults';
 export async function checkConfiguration(document: unknown, context: Context): Promise<Settings> {
   const settings = await checkEachAlone(document, context);
   await askDirectories(settings.instances);
-  return sift(settings, (instance) => {
+  return moveFaultyToInvalid(settings, (instance) => {
     const others = settings.instances.filter((other) => other !== instance);
     try {
       return findOverlap(instance, others);
     } catch (error) {
-      // A directory that cannot be looked at may heal. The instance is checked again before it starts.
+      // A directory that is inaccessible now may recover. The instance is checked again before it starts.
       if (codeOf(error) === undefined) throw error;
       return undefined;
     }
@@ -30,12 +30,12 @@ export async function checkConfiguration(document: unknown, context: Context): P
 export async function checkEachAlone(document: unknown, context: Context): Promise<Settings> {
   const settings = resolveSettings(document, context);
   await planBudget(settings.limits, settings.timezone).catch((error: unknown) => {
-    throw located(error, 'component.global', DEFAULTS);
+    throw withFullPath(error, 'component.global', DEFAULTS);
   });
-  return sift(settings, async (instance) => {
+  return moveFaultyToInvalid(settings, async (instance) => {
     const path = settings.instancePaths.get(instance.id) ?? instance.id;
     await planInstance(instance, true).catch((error: unknown) => {
-      throw located(error, path, instance.timezone === settings.timezone ? DEFAULTS : `${path}.schedule`);
+      throw withFullPath(error, path, instance.timezone === settings.timezone ? DEFAULTS : `${path}.schedule`);
     });
     try {
       new Names(instance.ingress, instance.ingress.path, []);
@@ -47,19 +47,19 @@ export async function checkEachAlone(document: unknown, context: Context): Promi
 }
 
 /** A fault in a schedule or a limit begins with its key. This gives that key its full path. */
-function located(cause: unknown, parent: string, parentOfZone: string): UsageError {
+function withFullPath(cause: unknown, parent: string, parentOfZone: string): UsageError {
   const message = messageOf(cause);
   return new UsageError(`${message.startsWith('timezone') ? parentOfZone : parent}.${message}`, { cause });
 }
 
-/** Undefined if there are none. */
+/** One line that lists the faults, or undefined if there are none. */
 export function describeFaults(faults: Settings['invalid']): string | undefined {
   return faults.map(({ id, reason }) => `Instance ${id}: ${reason}`).join('; ') || undefined;
 }
 
 type Check = (instance: InstanceSettings) => Promise<string | undefined> | string | undefined;
 
-async function sift(settings: Settings, faultOf: Check): Promise<Settings> {
+async function moveFaultyToInvalid(settings: Settings, faultOf: Check): Promise<Settings> {
   const instances: InstanceSettings[] = [];
   const invalid = [...settings.invalid];
   for (const instance of settings.instances) {

@@ -1,16 +1,18 @@
-import { follow } from './follow.ts';
+import { followSettings } from './follow-settings.ts';
 import type { Feature } from '../runtime.ts';
 
 export const health: Feature = (runtime) => {
-  const obstacle = (): string | undefined => {
+  const notReadyReason = (): string | undefined => {
     if (runtime.phase !== 'running') return runtime.phase;
-    return runtime.outlets.connected ? undefined : 'not connected to the bus';
+    return runtime.publishers.connected ? undefined : 'not connected to the bus';
   };
-  return follow(
+  return followSettings(
     runtime,
     'Serving health probes',
     (settings) => settings.health,
     async (settings) =>
-      settings.enabled ? (await import('../../telemetry/health.ts')).serveHealth(settings, obstacle) : undefined,
+      settings.enabled
+        ? (await import('../../telemetry/http-server.ts')).serveHealth(settings, notReadyReason)
+        : undefined,
   );
 };

@@ -3,7 +3,7 @@ import type { Feature, Runtime } from '../runtime.ts';
 
 const opened = new WeakMap<Runtime, JobScheduler>();
 
-/** Loaded by the first verb that needs it, so a component that nobody asks for files does not carry it. */
+/** The scheduler is loaded by the first verb that needs it, which saves memory in a component without jobs. */
 export async function jobsOf(runtime: Runtime): Promise<JobScheduler> {
   const { JobScheduler } = await import('../../engine/jobs/scheduler.ts');
   if (runtime.phase === 'stopping') throw new Error('The component is stopping');
@@ -14,7 +14,7 @@ export async function jobsOf(runtime: Runtime): Promise<JobScheduler> {
   return jobs;
 }
 
-/** Takes up the jobs of earlier runs. */
+/** Resumes the jobs of earlier runs. */
 export const jobs: Feature = (runtime) =>
   Promise.resolve({
     async ready() {

@@ -12,8 +12,8 @@ import {
 } from '../../telemetry/metrics/formats.ts';
 import { withFleetCopies, type Target } from '../../telemetry/metrics/metric.ts';
 import { Reporter } from '../../telemetry/metrics/reporter.ts';
-import type { OutletName } from '../../telemetry/outlets.ts';
-import { follow } from './follow.ts';
+import type { BusName } from '../../telemetry/publishers.ts';
+import { followSettings } from './follow-settings.ts';
 import type { Feature, OpenFeature, Runtime } from '../runtime.ts';
 
 type Emission = Settings['metricEmission'];
@@ -23,7 +23,7 @@ const LOG_BACKUPS = 2;
 /** Reports to the target of `metricEmission`. */
 export const metrics: Feature = (runtime) => {
   const collector = new Collector(runtime);
-  return follow(
+  return followSettings(
     runtime,
     'Reporting metrics',
     (settings) => settings.metricEmission,
@@ -43,7 +43,7 @@ export const cloudMetrics: Feature = (runtime) => {
     const goesThere = target === 'messaging' && targetConfig.destination === 'northbound';
     return cloud.enabled && !goesThere ? cloud.metricIntervalSecs : undefined;
   };
-  return follow(runtime, 'Reporting metrics to the cloud', pick, (intervalSecs) =>
+  return followSettings(runtime, 'Reporting metrics to the cloud', pick, (intervalSecs) =>
     Promise.resolve(intervalSecs ? new Reporter(collector, busTarget(runtime, 'cloud'), intervalSecs) : undefined),
   );
 };
@@ -55,7 +55,7 @@ async function openTarget(runtime: Runtime, emission: Emission): Promise<Target 
     return {
       async send(batch) {
         for (const request of batch.flatMap((metric) => toComponentRequests(metric, namespace))) {
-          await runtime.outlets.publishRaw(CLOUDWATCH_COMPONENT_TOPIC, request);
+          await runtime.publishers.publishRaw(CLOUDWATCH_COMPONENT_TOPIC, request);
         }
       },
     };
@@ -65,7 +65,7 @@ async function openTarget(runtime: Runtime, emission: Emission): Promise<Target 
     return forFleet(runtime, openCloudWatch(emission, runtime.platform.awsCredentials));
   }
 
-  // A command that a person runs and watches leaves no file that it was not asked for.
+  // Interactive commands write no metric log unless one is configured.
   if (!target && !targetConfig.logFileName && (runtime.once || !runtime.logDirectory)) return undefined;
   const path = targetConfig.logFileName ?? join(await logDirectory(runtime), `${COMPONENT_NAME}.metric.log`);
   const file = new RotatingFile(path, targetConfig.maxFileSize, LOG_BACKUPS);
@@ -81,12 +81,12 @@ function logDirectory({ stateDirectory, logDirectory = stateDirectory }: Runtime
   );
 }
 
-function busTarget(runtime: Runtime, destination: OutletName): Target {
+function busTarget(runtime: Runtime, destination: BusName): Target {
   return forFleet(runtime, {
     async send(batch) {
       const { namespace } = runtime.settings.metricEmission;
       for (const metric of batch)
-        await runtime.outlets.publishMetric(metric.group, toEmf(metric, namespace), destination);
+        await runtime.publishers.publishMetric(metric.group, toEmf(metric, namespace), destination);
     },
   });
 }
@@ -99,7 +99,7 @@ function forFleet(runtime: Runtime, target: Target): Target {
 }
 
 async function servePrometheus(collector: Collector, { namespace, targetConfig }: Emission): Promise<OpenFeature> {
-  const { PageServer } = await import('../../telemetry/pages.ts');
+  const { PageServer } = await import('../../telemetry/http-server.ts');
   const pages = new Map([
     [targetConfig.path, () => ({ status: 200, text: toPrometheus(collector.snapshot(), namespace) })],
   ]);

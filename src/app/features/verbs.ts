@@ -2,17 +2,17 @@ import { withBuiltIns } from '../../control/built-in.ts';
 import type { Verbs } from '../../control/dispatch.ts';
 import { createJobVerbs } from '../../control/job-verbs.ts';
 import { createVerbs } from '../../control/verbs.ts';
-import { linksOf } from '../../telemetry/links.ts';
+import { connectivityOf } from '../../telemetry/connectivity.ts';
 import { jobsOf } from './jobs.ts';
 import type { Runtime } from '../runtime.ts';
 
-/** Every verb, for every transport. The table follows the settings, so one lasts as long as the component. */
+/** Every verb, for every transport. The verbs read the settings at each call, so a reload needs no new table. */
 export function componentVerbs(runtime: Runtime): Verbs {
   const own = createVerbs({
     thingName: runtime.platform.thingName,
     roster: runtime.supervisor,
     emit: runtime.emit,
-    droppedEvents: () => runtime.outlets.dropped.local + runtime.outlets.dropped.cloud,
+    droppedEvents: () => runtime.publishers.dropped.local + runtime.publishers.dropped.cloud,
   });
   const forJobs = createJobVerbs(runtime.supervisor, () => jobsOf(runtime));
   return withBuiltIns(
@@ -20,7 +20,7 @@ export function componentVerbs(runtime: Runtime): Verbs {
     {
       settings: () => runtime.settings,
       document: () => runtime.document,
-      links: () => linksOf(runtime.settings),
+      connectivity: () => connectivityOf(runtime.settings),
       reload: () => runtime.reload(),
     },
   );

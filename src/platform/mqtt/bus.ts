@@ -19,7 +19,7 @@ import {
   type SubscribeOptions,
   type Unsubscribe,
 } from '../../protocol/bus.ts';
-import { filterMatches } from '../../protocol/filter.ts';
+import { filterMatches } from '../../protocol/topics.ts';
 
 /** `messaging.local` or `messaging.northbound`. */
 export type BrokerSettings = Partial<NonNullable<Settings['messaging']['local']>>;

@@ -1,6 +1,6 @@
 import { log } from '../../common/log.ts';
 import type { Bus, Receiver, Unsubscribe } from '../../protocol/bus.ts';
-import { filterMatches } from '../../protocol/filter.ts';
+import { filterMatches } from '../../protocol/topics.ts';
 import type { Message } from './message.ts';
 import type { Progress } from './progress.ts';
 

@@ -3,9 +3,9 @@ import { unitOf, type Metric, type Target } from './metric.ts';
 
 /** No group has more than 11 measures, so this stays under PutMetricData's 1,000 values and 1 MB. */
 const BATCH = 80;
-const MOST_HELD = 2000;
+const MAX_BUFFERED = 2000;
 /** CloudWatch refuses a whole request for one value older than two weeks. */
-const OLDEST_MS = 13 * 24 * 3600_000;
+const MAX_AGE_MS = 13 * 24 * 3600_000;
 
 /** Posts a form to CloudWatch, signed. */
 export interface CloudWatchApi {
@@ -15,7 +15,7 @@ export interface CloudWatchApi {
 
 /** Calls PutMetricData. What cannot be sent is held in memory, oldest out first, and goes with the next report. */
 export class CloudWatch implements Target {
-  private held: Metric[] = [];
+  private buffered: Metric[] = [];
 
   constructor(
     private readonly api: CloudWatchApi,
@@ -23,9 +23,11 @@ export class CloudWatch implements Target {
   ) {}
 
   async send(metrics: readonly Metric[]): Promise<void> {
-    this.held = [...this.held, ...metrics].filter(({ at }) => Date.now() - at < OLDEST_MS).slice(-MOST_HELD);
-    while (this.held.length > 0) {
-      const { status, body } = await this.api.post(this.toForm(this.held.slice(0, BATCH)));
+    this.buffered = [...this.buffered, ...metrics]
+      .filter(({ at }) => Date.now() - at < MAX_AGE_MS)
+      .slice(-MAX_BUFFERED);
+    while (this.buffered.length > 0) {
+      const { status, body } = await this.api.post(this.toForm(this.buffered.slice(0, BATCH)));
       const reply = body.toString();
       // A captive portal says 200 to anything.
       if (status !== 200 || !reply.includes('PutMetricDataResponse')) {
@@ -35,7 +37,7 @@ export class CloudWatch implements Target {
         if (!/^(Invalid|Missing\w*)Parameter/.test(code)) throw new Error(problem);
         log.warn(`${problem}, so those metrics are dropped`);
       }
-      this.held.splice(0, BATCH);
+      this.buffered.splice(0, BATCH);
     }
   }
 

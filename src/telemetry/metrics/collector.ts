@@ -3,21 +3,21 @@ import type { Metric, Values } from './metric.ts';
 import { readSeries, type Observed, type Series } from './series.ts';
 import { systemMeter } from './system.ts';
 
-/** A group with no news is still reported this often, so that silence means a fault. */
-const QUIET_MS = 5 * 60_000;
+/** An unchanged group is still reported this often, so that silence means a fault. */
+const MAX_SILENCE_MS = 5 * 60_000;
 /** Timers fire a little early or late. */
 const SLACK_MS = 100;
-/** These move all the time on an idle device, so they are no news. */
-const RESTLESS = new Set(['scanCount', 'scanDurationMs', 'oldestQueuedAgeMs', 'bytesFree']);
+/** These measures change even on an idle device, so they do not count as a change. */
+const ALWAYS_CHANGING = new Set(['scanCount', 'scanDurationMs', 'oldestQueuedAgeMs', 'bytesFree']);
 
 interface Reported {
   /** On the monotonic clock. */
   readonly at: number;
   readonly totals: Values;
-  readonly news: string;
+  readonly fingerprint: string;
 }
 
-/** One consumer's view of the metrics. Each consumer has its own, and so its own differences. */
+/** Collects metrics for one consumer. Each consumer needs its own, since counts are deltas since its last report. */
 export class Collector {
   private readonly reported = new Map<string, Reported>();
   private readonly measureSystem: () => Series;
@@ -33,7 +33,7 @@ export class Collector {
     return [...readSeries(this.observed), ...system].map((series) => this.toMetric(series));
   }
 
-  /** The groups that have news or have long been quiet, with counts since each was last taken. */
+  /** The groups that have changed or are overdue, with counts since each was last taken. */
   take(): Metric[] {
     const now = performance.now();
     const metrics = readSeries(this.observed).flatMap((series) => this.takeIfDue(series, now) ?? []);
@@ -50,14 +50,16 @@ export class Collector {
     // Counters carry on when an instance's mode or readiness strategy changes.
     const key = JSON.stringify([group, dimensions.instance, dimensions.destinationType, dimensions.result]);
     const last = this.reported.get(key);
-    const news = JSON.stringify([totals, levels], (name, value: unknown) => (RESTLESS.has(name) ? undefined : value));
-    // A result that nothing has had is not worth a line of zeros, nor the price of a CloudWatch metric.
+    const fingerprint = JSON.stringify([totals, levels], (name, value: unknown) =>
+      ALWAYS_CHANGING.has(name) ? undefined : value,
+    );
+    // A transfer result with no new files is left out: it would be all zeros, and CloudWatch bills each metric.
     const due =
       group === 'FileReplicatorTransfer'
         ? Object.entries(totals).some(([name, total]) => total > (last?.totals[name] ?? 0))
-        : news !== last?.news || now - last.at > QUIET_MS - SLACK_MS;
+        : fingerprint !== last?.fingerprint || now - last.at > MAX_SILENCE_MS - SLACK_MS;
     if (!due) return undefined;
-    this.reported.set(key, { at: now, totals: { ...totals }, news });
+    this.reported.set(key, { at: now, totals: { ...totals }, fingerprint });
     return this.toMetric(series, last?.totals);
   }
 

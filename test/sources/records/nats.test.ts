@@ -4,7 +4,7 @@ import { AckPolicy, RetentionPolicy } from '@nats-io/jetstream';
 import { Kvm } from '@nats-io/kv';
 import * as nodeClient from '@nats-io/transport-node';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { tryOut } from '../../../src/app/check.ts';
+import { runCheck } from '../../../src/app/check.ts';
 import { Journal } from '../../../src/sources/records/journal.ts';
 import { Collector } from '../../../src/telemetry/metrics/collector.ts';
 import { GROUPS } from '../../../src/telemetry/metrics/metric.ts';
@@ -211,7 +211,7 @@ await describeWithDebian('a NATS input', NATS, (programs) => {
     const readSecret = async () => JSON.stringify({ ...NATS_LOGIN, password });
     const platform = { thingName: 'gw-01', readSecret };
     const check = async () =>
-      (await tryOut(a.config, platform as never, join(a.root, 'state'))).instances[0]!.findings[1];
+      (await runCheck(a.config, platform as never, join(a.root, 'state'))).instances[0]!.findings[1];
     expect(await check()).toMatchObject({ ok: false, text: expect.stringContaining('Authorization') });
     await a.start({ readSecret });
     await expect.poll(() => a.records().lastError).toContain('Authorization');

@@ -7,7 +7,7 @@ import { LosslessNumber } from 'lossless-json';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import type { Bus, Receiver } from '../../../src/protocol/bus.ts';
 import { encodeEnvelope } from '../../../src/protocol/envelope.ts';
-import { filterMatches } from '../../../src/protocol/filter.ts';
+import { filterMatches } from '../../../src/protocol/topics.ts';
 import { Journal } from '../../../src/sources/records/journal.ts';
 import { describeWithDebian } from '../../support/debian-suite.ts';
 import { connectTo } from '../../support/greengrass.ts';

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { expect } from 'vitest';
 import { decodeEnvelope, encodeEnvelope, type Envelope } from '../../../src/protocol/envelope.ts';
-import { filterMatches } from '../../../src/protocol/filter.ts';
+import { filterMatches } from '../../../src/protocol/topics.ts';
 
 interface PubSub {
   readonly filters: string[];

@@ -1,4 +1,4 @@
-import { filterMatches } from '../../../src/protocol/filter.ts';
+import { filterMatches } from '../../../src/protocol/topics.ts';
 import type { Authorise } from './access-control.ts';
 import { Refusal, type Mode, type Operations } from './connection.ts';
 

@@ -1,4 +1,4 @@
-import { filterMatches } from '../../../protocol/filter.ts';
+import { filterMatches } from '../../../protocol/topics.ts';
 import type { Message } from '../message.ts';
 import type { Row } from './rows.ts';
 import type { TableSettings } from './table-file.ts';

@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { expect, test, vi } from 'vitest';
-import { linksOf } from '../../src/telemetry/links.ts';
+import { connectivityOf } from '../../src/telemetry/connectivity.ts';
 import { scratch } from '../support/scratch.ts';
 
 vi.mock('node:fs/promises', { spy: true });
@@ -9,10 +9,10 @@ test('a directory that hangs is not connected, and ties up one call however ofte
   const settings = { instances: [{ id: 'a', ingress: { path: scratch() } }], invalid: [] };
   let answer;
   vi.mocked(stat).mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
-  const reports = await Promise.all([linksOf(settings), linksOf(settings)]);
+  const reports = await Promise.all([connectivityOf(settings), connectivityOf(settings)]);
   expect(reports.flat()).toMatchObject([{ connected: false }, { connected: false }]);
   expect(stat).toHaveBeenCalledTimes(1);
 
   answer({ isDirectory: () => false });
-  await expect.poll(() => linksOf(settings)).toMatchObject([{ connected: true }]);
+  await expect.poll(() => connectivityOf(settings)).toMatchObject([{ connected: true }]);
 });

@@ -1,9 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Bus, PublishOptions } from './bus.ts';
 import { encodeEnvelope, type Body, type Identity } from './envelope.ts';
-import { identityOf, type BusSettings } from './identity.ts';
+import { identityOf, Topics, type BusSettings } from './topics.ts';
 import { encodeJson } from './json-envelope.ts';
-import { Topics } from './topics.ts';
 
 export type Encoding = 'protobuf' | 'json';
 
@@ -14,8 +13,8 @@ export interface Outgoing {
   readonly correlationId?: string;
 }
 
-/** A bus, and who we are on it. */
-export class Outlet {
+/** Publishes on one bus, with the component's topics, identity and encoding. */
+export class Publisher {
   readonly topics: Topics;
   private readonly identity: Identity;
 
@@ -28,8 +27,8 @@ export class Outlet {
     this.identity = identityOf(settings);
   }
 
-  /** Encodes a body in an envelope that bears our identity and tags. */
-  seal({ name, body, instance, correlationId = randomUUID() }: Outgoing, encoding = this.encoding): Uint8Array {
+  /** Encodes a body in an envelope that carries our identity and tags. */
+  encode({ name, body, instance, correlationId = randomUUID() }: Outgoing, encoding = this.encoding): Uint8Array {
     return (encoding === 'json' ? encodeJson : encodeEnvelope)({
       header: { name, version: '1.0', timestampMs: Date.now(), uuid: randomUUID(), correlationId },
       identity: { ...this.identity, instance },
@@ -39,11 +38,11 @@ export class Outlet {
   }
 
   fits(message: Outgoing, encoding = this.encoding): boolean {
-    return this.seal(message, encoding).length <= this.bus.maxPayloadBytes;
+    return this.encode(message, encoding).length <= this.bus.maxPayloadBytes;
   }
 
   /** `tail` is the topic from its class on. */
   async publish(tail: string, message: Outgoing, options?: PublishOptions): Promise<void> {
-    await this.bus.publish(this.topics.of(message.instance, tail), this.seal(message), options);
+    await this.bus.publish(this.topics.of(message.instance, tail), this.encode(message), options);
   }
 }

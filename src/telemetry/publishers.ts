@@ -1,14 +1,14 @@
 import { sanitiseToken } from '../config/token.ts';
-import type { Outlet } from '../protocol/outlet.ts';
+import type { Publisher } from '../protocol/publisher.ts';
 
 /** `ipc` is another name for `local`. `cloud` is `northbound`, but only while `cloud.enabled`. */
-export type OutletName = 'local' | 'ipc' | 'northbound' | 'cloud';
+export type BusName = 'local' | 'ipc' | 'northbound' | 'cloud';
 
-/** The ways out that are open now. They follow the settings, so ask at each use. */
-export class Outlets {
-  local: Outlet | undefined;
-  northbound: Outlet | undefined;
-  cloud: Outlet | undefined;
+/** The current publisher for each bus. A reload replaces them, so read them at each use. */
+export class Publishers {
+  local: Publisher | undefined;
+  northbound: Publisher | undefined;
+  cloud: Publisher | undefined;
   /** Events that were shed or lost on the way to the local bus, and on the way to the cloud. */
   readonly dropped = { local: 0, cloud: 0 };
 
@@ -18,7 +18,7 @@ export class Outlets {
   }
 
   /** Sends one embedded metric format object. Rejects if it cannot be sent. */
-  async publishMetric(group: string, emf: object, destination: OutletName): Promise<void> {
+  async publishMetric(group: string, emf: object, destination: BusName): Promise<void> {
     const message = { name: 'Metric', body: { metric: { extra: emf } } };
     const perishable = destination === 'cloud';
     await this.to(destination).publish(`metric/${sanitiseToken(group)}`, message, { perishable });
@@ -29,13 +29,13 @@ export class Outlets {
     await this.to('local').bus.publish(topic, Buffer.from(JSON.stringify(json)), { json: true });
   }
 
-  find(destination: OutletName): Outlet | undefined {
+  find(destination: BusName): Publisher | undefined {
     return this[destination === 'ipc' ? 'local' : destination];
   }
 
-  to(destination: OutletName): Outlet {
-    const outlet = this.find(destination);
-    if (!outlet) throw new Error(`There is no ${destination} bus: name a broker under "messaging"`);
-    return outlet;
+  to(destination: BusName): Publisher {
+    const publisher = this.find(destination);
+    if (!publisher) throw new Error(`There is no ${destination} bus: name a broker under "messaging"`);
+    return publisher;
   }
 }

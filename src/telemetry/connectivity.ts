@@ -2,14 +2,17 @@ import { stat } from 'node:fs/promises';
 import { atMost } from '../common/wait.ts';
 import type { Settings } from '../config/settings.ts';
 import { answers } from '../engine/disk/answering.ts';
-import type { Link } from '../protocol/envelope.ts';
+import type { Connectivity } from '../protocol/envelope.ts';
 
 const PATIENCE_MS = 2000;
 
 const looking = new Map<string, Promise<boolean>>();
 
 /** For every configured instance, whether its ingress directory is there. */
-export async function linksOf({ instances, invalid }: Pick<Settings, 'instances' | 'invalid'>): Promise<Link[]> {
+export async function connectivityOf({
+  instances,
+  invalid,
+}: Pick<Settings, 'instances' | 'invalid'>): Promise<Connectivity[]> {
   const valid = instances.map(async ({ id, ingress: { path } }) => ({
     instance: id,
     connected: (await atMost(PATIENCE_MS, lookOnce(path))) ?? false,

@@ -5,8 +5,8 @@ import { log } from '../../common/log.ts';
 import type { Settings } from '../../config/settings.ts';
 import type { OpenFeature, Runtime } from '../runtime.ts';
 
-/** Keeps something open for a part of the settings, and opens it anew whenever that part changes. */
-export async function follow<Part>(
+/** Opens a feature for a part of the settings, and reopens it whenever that part changes. */
+export async function followSettings<Part>(
   runtime: Runtime,
   what: string,
   pick: (settings: Settings) => Part,
