@@ -3,6 +3,7 @@ import { appendFileSync, closeSync, openSync, rmSync, writeSync } from 'node:fs'
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { Fault } from '../../src/engine/destination.ts';
+import type { Platform } from '../../src/platform/platform.ts';
 import { noise, rig, tapWire, untilAborted } from '../support/rig.ts';
 import { listTree } from '../support/scratch.ts';
 
@@ -11,6 +12,8 @@ type Awaitable<Value> = Value | Promise<Value>;
 /** A new, empty place at a real server, with a view of it that does not go through the product. */
 export interface Target {
   egress: Record<string, unknown>;
+  /** What the device must provide, such as the server's keys. */
+  platform?: Partial<Platform>;
   /** How much is sent between two checkpoints. Set the egress to send one such chunk at a time. */
   chunkBytes: number;
   /** Everything under a final name. */
@@ -42,6 +45,7 @@ export function conforms(title: string, makeTarget: () => Awaitable<Target>) {
     const target = { ...made, read: async () => Object.fromEntries(Object.entries(await made.read()).filter(isFile)) };
     const wire = tapWire();
     const component = rig({ ...settings, egress: [{ ...target.egress, ...egress }] });
+    component.platform = target.platform ?? {};
     const large = noise(Math.floor(target.chunkBytes * 2.5));
     const holds = async (files: Record<string, string | Buffer>, { abandoned = [] as string[] } = {}) => {
       expect(digests(await target.read())).toEqual(digests(files));

@@ -1,8 +1,7 @@
 import { S3 } from '@aws-sdk/client-s3';
 import { randomUUID } from 'node:crypto';
 import { createServer, request as forward } from 'node:http';
-import { beforeAll, expect, onTestFinished, test, vi } from 'vitest';
-import { CredentialCache } from '../../src/destinations/credential-cache.ts';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { createS3Destination } from '../../src/destinations/s3/destination.ts';
 import { describeWithDebian } from '../support/debian-suite.ts';
 import { listen, LOOPBACK } from '../support/processes.ts';
@@ -41,9 +40,6 @@ await describeWithDebian('Ceph', RADOSGW_PACKAGES, () => {
 
   conforms('radosgw', async () => {
     const { endpoint, credentials } = gateway;
-    // The rig's platform hands out the stand-in's keys.
-    const keys = vi.spyOn(CredentialCache.prototype, 'peek').mockReturnValue(credentials);
-    onTestFinished(() => keys.mockRestore());
     const connection = { endpoint, credentials, region: 'us-east-1', forcePathStyle: true };
     const sdk = new S3({ ...connection, requestChecksumCalculation: 'WHEN_REQUIRED' });
     const Bucket = randomUUID();
@@ -53,6 +49,7 @@ await describeWithDebian('Ceph', RADOSGW_PACKAGES, () => {
 
     return {
       egress: { type: 's3', bucket: Bucket, endpointUrl: endpoint, ...ONE_SMALL_PART },
+      platform: { awsCredentials: async () => credentials },
       chunkBytes: ONE_SMALL_PART.multipart.partSizeBytes,
       async read() {
         const { Contents = [] } = await sdk.listObjectsV2({ Bucket });

@@ -121,7 +121,7 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     const cramped = await startOpenSsh(programs, { fileLimit: chunkBytes });
     onTestFinished(cramped.stop);
     const [wire, hold] = [tapWire(), gate()];
-    wire.tap = (_, { name }) => (name === 'small' ? hold.opened : undefined);
+    wire.tap = (_, { name }) => (name.endsWith('small') ? hold.opened : undefined);
     const retry = { baseDelayMs: 86_400_000, maxDelayMs: 86_400_000 };
     const { component, failure } = sending({ large: noise(chunkBytes * 2), small: 's' }, {}, { retry }, cramped);
     await component.start();

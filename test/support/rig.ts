@@ -68,6 +68,8 @@ export function rig(overrides: Overrides | ((root: string) => Overrides) = {}) {
     config,
     events,
     logged,
+    /** Overrides parts of the platform at every start. */
+    platform: {} as Partial<Platform>,
     /** Set it before a start, to see each real destination as it is opened. */
     onDestination: undefined as ((destination: Destination) => unknown) | undefined,
     eventsOf: <Type extends EventType>(type: Type) =>
@@ -102,6 +104,7 @@ export function rig(overrides: Overrides | ((root: string) => Overrides) = {}) {
           readConfiguration: async () => config,
           awsCredentials: async () => ({ accessKeyId: 'test-access-key', secretAccessKey: 'test-secret-key' }),
           close: async () => undefined,
+          ...self.platform,
           ...platform,
         },
       });
