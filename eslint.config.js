@@ -55,5 +55,21 @@ export default defineConfig(
     },
   },
   { files: ['test/**'], rules: { '@typescript-eslint/no-non-null-assertion': 'off' } },
+  {
+    files: ['test/**'],
+    ignores: ['test/engine/completion.test.ts', 'test/sources/directory/{readiness,watch}.test.ts'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector: [
+            'CallExpression[callee.property.name=/^(spyOn|assign|defineProperty)$/][arguments.0.property.name="prototype"]',
+            'AssignmentExpression[left.object.property.name="prototype"]',
+          ].join(),
+          message: 'Do not patch a prototype. Use status, events and verbs, or a seam such as tapWire.',
+        },
+      ],
+    },
+  },
   layerRules,
 );

@@ -1,9 +1,7 @@
 import { hash } from 'node:crypto';
-import { mkdirSync } from 'node:fs';
+import { mkdirSync, renameSync, symlinkSync, unlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, it, onTestFinished, vi } from 'vitest';
-import { Fault } from '../../src/engine/destination.ts';
-import { Volumes } from '../../src/engine/disk/volumes.ts';
+import { expect, it } from 'vitest';
 import { rig } from '../support/rig.ts';
 import { scratch, writeTree } from '../support/scratch.ts';
 import { conforms } from './conformance.ts';
@@ -16,13 +14,14 @@ conforms('a local directory', () => {
     egress: { type: 'local', path },
     chunkBytes: 16 * 1024 * 1024,
     ...directoryTarget(path),
-    // Nothing refuses root, who runs these tests in containers.
+    // Root runs these tests in containers. Permissions would not stop it, but a link to itself does.
     refuse() {
-      const spy = vi.spyOn(Volumes.prototype, 'requireMounted').mockImplementation((directory) => {
-        if (directory === path) throw new Fault('outage', 'not mounted');
-      });
-      onTestFinished(() => spy.mockRestore());
-      return () => spy.mockRestore();
+      renameSync(path, `${path}.away`);
+      symlinkSync(path, path);
+      return () => {
+        unlinkSync(path);
+        renameSync(`${path}.away`, path);
+      };
     },
   };
 });

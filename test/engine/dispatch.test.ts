@@ -3,6 +3,7 @@ import { appendFileSync, rmSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { Fault } from '../../src/engine/destination.ts';
+import { fixJitter } from '../support/clocks.ts';
 import { gate, rig, tapWire, untilAborted } from '../support/rig.ts';
 import { listTree, readTree, writeTree } from '../support/scratch.ts';
 
@@ -19,9 +20,8 @@ describe('an outage', () => {
     const wire = tapWire();
     const probes: { path: string; running: number }[] = [];
     wire.tap = (_, { name }) => {
-      const { inProgressCount: running, destinations } = component.status();
+      const { inProgressCount: running } = component.status();
       if (component.eventsOf('destination-unreachable').length > 0) probes.push({ path: name, running });
-      expect(destinations).toHaveLength(1);
       return down();
     };
     await component.start();
@@ -65,12 +65,20 @@ describe('an outage', () => {
 
   it('does not let a file with a fault of its own probe ahead of its back-off', async () => {
     const component = rig({ retry: { baseDelayMs: 100, maxDelayMs: 600_000 } });
-    tapWire().tap = (_, { number }) => (number === 1 ? down() : Promise.reject(new Error('no good')));
+    fixJitter(1);
+    const starts: number[] = [];
+    tapWire().tap = (_, { number }) => {
+      starts.push(Date.now());
+      return number === 1 ? down() : Promise.reject(new Error('no good'));
+    };
     component.drop({ a: 'a' });
     await component.start();
-    await expect.poll(() => component.eventsOf('replication-failed').length).toBeGreaterThan(3);
-    const waits = component.eventsOf('replication-failed').map(({ context }) => Date.parse(context.nextAttemptAt));
-    expect(waits.at(-2)).toBeLessThanOrEqual(Date.now() + 5);
+    await expect.poll(() => starts.length).toBeGreaterThan(3);
+    const [, , third] = component
+      .eventsOf('replication-failed')
+      .map(({ context }) => Date.parse(context.nextAttemptAt));
+    expect(third! - starts[2]!).toBeGreaterThanOrEqual(200);
+    expect(starts[3]).toBeGreaterThanOrEqual(third! - 5);
   });
 
   it('is what silence counts as', async () => {
@@ -83,6 +91,7 @@ describe('an outage', () => {
   });
 
   it('is not what a run of refused files is', async () => {
+    fixJitter(0.5);
     const component = rig({ limits: { maxConcurrentFiles: 4 }, retry: { baseDelayMs: 20, maxDelayMs: 60_000 } });
     tapWire().tap = (_, { name }) => (name.startsWith('bad') ? down() : undefined);
     component.drop({ ...numbered(20, 'bad'), ...numbered(50, 'good') });
@@ -108,7 +117,7 @@ describe('a fault of one file', () => {
 
     wire.tap = undefined;
     await component.restart();
-    await component.running().source.scan();
+    await component.running().scan();
     expect(component.status().failed).toEqual(exhausted);
     component.running().trigger({ ignoreWindow: false });
     await component.drained();

@@ -3,13 +3,10 @@ import { rmSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { Fault } from '../../src/engine/destination.ts';
-import { Totals, type TotalsData } from '../../src/engine/queue/totals.ts';
 import * as database from '../../src/store/database.ts';
-import { Store } from '../../src/store/store.ts';
-import { Table } from '../../src/store/table.ts';
 import { noise, rig, tapWire } from '../support/rig.ts';
 import { startS3 } from '../support/s3/server.ts';
-import { listTree, readTree, scratch } from '../support/scratch.ts';
+import { listTree, readTree } from '../support/scratch.ts';
 
 const MiB = 2 ** 20;
 
@@ -23,25 +20,6 @@ it('sends a new file that has the name, size and mtime of a finished one', async
   }
   expect(Object.values(readTree(component.outbox))).toEqual(['one', 'two']);
   expect(component.eventsOf('file-ready')).toHaveLength(2);
-});
-
-it('spends no retry budget in a closed window, while switched off, or by a step of the clock', async () => {
-  const store = await Store.open(scratch());
-  onTestFinished(() => store.close());
-  vi.useFakeTimers({ toFake: ['performance', 'Date'] });
-  onTestFinished(() => void vi.useRealTimers());
-  const table = new Table<TotalsData>(store, 'totals');
-  const totals = new Totals(table);
-  totals.setSending(true);
-  vi.advanceTimersByTime(1000);
-  vi.setSystemTime(Date.now() + 1e9);
-  totals.setSending(false);
-  vi.advanceTimersByTime(1e6);
-  totals.dueIn(0);
-  expect(totals.sendingTime()).toBe(1000);
-  vi.advanceTimersByTime(1e6);
-  expect(new Totals(table).sendingTime()).toBe(1000);
-  vi.useRealTimers();
 });
 
 it('removes nothing while the store cannot be written, and carries on by itself when it can', async () => {

@@ -90,7 +90,8 @@ describe('a window', () => {
     const component = rig({ schedule: NIGHT });
     component.drop({ a: 'a' });
     await awaiting(await component.start(), 1);
-    await component.running().redrive();
+    await verbsOf(component)('trigger');
+    await component.running().scan();
     expect(component.status()).toMatchObject({ schedule: { open: false }, awaiting: { count: 1 } });
     await verbsOf(component)('trigger', { ignoreWindow: true });
     await component.replicated(1);
@@ -244,9 +245,10 @@ describe('a cron schedule', () => {
     tapWire().tap = () => wire.opened;
     component.drop({ a: 'a' });
     await awaiting(await component.start(), 1);
-    const scans = vi.spyOn(component.running().intake, 'scanned');
     stepTo('2027-03-01T02:00:00Z');
-    await expect.poll(() => scans.mock.calls.length > 0 && startedPaths(component)).toEqual(['a']);
+    await expect.poll(() => startedPaths(component)).toEqual(['a']);
+    // The scan that the fire began could still find the next file.
+    await component.running().scan();
     component.drop({ late: 'late' });
     await awaiting(component, 1);
     wire.open();

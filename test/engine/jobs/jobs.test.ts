@@ -4,7 +4,8 @@ import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { singlePass } from '../../../src/app/once.ts';
 import { Fault } from '../../../src/engine/destination.ts';
-import { Folder } from '../../../src/sources/directory/folder.ts';
+import * as byteNames from '../../../src/fs/byte-names.ts';
+import { fastClocks } from '../../support/clocks.ts';
 import { jobRig, SHUT } from '../../support/jobs.ts';
 import { gate, noise, tapWire, untilAborted } from '../../support/rig.ts';
 import { startS3 } from '../../support/s3/server.ts';
@@ -188,13 +189,9 @@ describe('under verify: none, a job still compares the checksum', () => {
 });
 
 test('no other spelling gets round a filter on a file system that ignores letter case', async () => {
-  const look = Folder.prototype.look;
-  const spy = vi.spyOn(Folder.prototype, 'look').mockImplementation(function (this: Folder, paths) {
-    return look.call(
-      this,
-      paths.map((path) => path.toLowerCase()),
-    );
-  });
+  const { osPath } = byteNames;
+  const lowered = (path: string) => path.replace(/(?<=\/in\/).+/, (inside) => inside.toLowerCase());
+  const spy = vi.spyOn(byteNames, 'osPath').mockImplementation((path) => osPath(lowered(path)));
   onTestFinished(() => spy.mockRestore());
   const site = jobRig({ ingress: { exclude: ['*.key', 'private/*'] } });
   site.drop({ 'd/id.key': 'secret', 'private/a': 'secret', 'd/a.log': 'hello' });
@@ -283,13 +280,28 @@ describe('waiting', () => {
       await site.submit('b', { ignoreWindow: true, queueable: false }),
     ];
     await site.reaches(urgent, 'ACTIVE');
-    site.running().pause(0);
     wire.open();
     await site.reaches(urgent, 'VALIDATED');
     expect([site.statesOf(waiting), site.eventsOf('replication-started').length]).toEqual([['PENDING'], 1]);
   });
 
+  test('a job that ignores the window is not paused when it closes', async () => {
+    const pass = fastClocks(Date.parse('2027-03-01T05:59:45Z'));
+    const site = jobRig({ schedule: { mode: 'window', open: 'between 10pm and 6am', timezone: 'UTC' } });
+    const wire = holdWire();
+    site.drop({ a: '1' });
+    await site.start();
+    const id = await site.submit('a', { ignoreWindow: true });
+    await expect.poll(() => wire.chunks).toBe(1);
+    pass(16_000);
+    await expect.poll(() => site.eventsOf('window-closed')).toHaveLength(1);
+    wire.open();
+    await site.reaches(id, 'VALIDATED');
+    expect(site.eventsOf('replication-started')).toHaveLength(1);
+  });
+
   test('a release lasts until the jobs that wait for a reservation have gone', async () => {
+    const pass = fastClocks();
     const site = jobRig({ schedule: SHUT }, { maxActive: 1 });
     const egress = [{ type: 'local', path: join(site.root, 'other') }];
     site.config.component.instances.b = { ...site.instance, schedule: undefined, egress };
@@ -300,7 +312,7 @@ describe('waiting', () => {
     const id = await site.submit('a');
     await site.ask('trigger', { instance: 'a', ignoreWindow: true });
     await site.component().store.commit();
-    site.running().gate.tick(Date.now());
+    pass(1000);
     wire.open();
     await site.reaches(id, 'VALIDATED');
     await expect.poll(() => site.status().schedule.open).toBe(false);

@@ -1,10 +1,9 @@
 import fc from 'fast-check';
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { jobsOf } from '../../../src/app/features/jobs.ts';
 import { Fault } from '../../../src/engine/destination.ts';
 import { isOpen, type JobState } from '../../../src/engine/jobs/job.ts';
-import type { Reservations } from '../../../src/engine/jobs/reservations.ts';
-import { JobRunner } from '../../../src/engine/jobs/runner.ts';
+import { fastClocks } from '../../support/clocks.ts';
 import { jobRig } from '../../support/jobs.ts';
 import { tapWire, untilAborted } from '../../support/rig.ts';
 
@@ -59,15 +58,18 @@ function listen(model: Model, world: World) {
 }
 
 async function compare(model: Model, world: World) {
-  const { book, reservations } = await world.jobs();
+  const { table, reservations } = await world.jobs();
   listen(model, world);
   const held = [...reservations.held].map(({ job }) => job.transferId);
+  expect(held.length).toBeLessThanOrEqual(LIMITS.maxActive);
   for (const [id, { state, requester }] of model) {
-    expect(book.get(id)?.state).toBe(state);
-    expect(book.openFor(requester)).toBe(open(model, requester));
+    const own = held.filter((other) => model.get(other)?.requester === requester);
+    expect(own.length).toBeLessThanOrEqual(LIMITS.maxActivePerRequester);
+    expect(table.get(id)?.state).toBe(state);
+    expect(table.openFor(requester)).toBe(open(model, requester));
     if (state !== 'PENDING') expect(held.includes(id)).toBe(state === 'ACTIVE');
   }
-  for (const [state, total] of Object.entries(book.counts)) expect(total).toBe(count(model, [state as JobState]));
+  for (const [state, total] of Object.entries(table.counts)) expect(total).toBe(count(model, [state as JobState]));
 }
 
 function command(name: string, act: (model: Model, world: World) => unknown): fc.AsyncCommand<Model, World> {
@@ -115,13 +117,10 @@ const finish = fc.constantFrom(undefined, undefined, 'file', 'outage', 'permanen
   }),
 );
 
-const idle = command('idle time-out', async (_, { site, jobs }) => {
+const idle = command('idle time-out', async (_, { jobs }) => {
   const running = await jobs();
   const before = [...running.reservations.held];
-  for (const { lanes } of site.component().supervisor.running) {
-    for (const attempt of lanes[0]!.attempts.values()) attempt.silentMs = LIMITS.idleTimeout + 1;
-  }
-  running.tick(LIMITS.idleTimeout + 1);
+  vi.advanceTimersByTime(LIMITS.idleTimeout + 2000);
   expect(before.filter((held) => running.reservations.held.has(held))).toEqual([]);
 });
 
@@ -133,18 +132,8 @@ const age = command('a day passes', async (_, { jobs }) => {
 const restart = command('restart', (_, { site }) => site.restart());
 
 test('limits hold and no reservation leaks, in any order of request, cancel, failure, time-out and restart', async () => {
-  vi.useFakeTimers({ toFake: ['Date'], shouldAdvanceTime: true });
-  onTestFinished(() => void vi.useRealTimers());
+  fastClocks();
   const wire = tapWire();
-  const { start } = JobRunner.prototype;
-  let overdrawn = 0;
-  const spy = vi.spyOn(JobRunner.prototype, 'start').mockImplementation(function (this: JobRunner, job) {
-    start.call(this, job);
-    const held = [...(this as unknown as { reservations: Reservations }).reservations.held];
-    const own = held.filter((other) => other.job.requester === job.requester);
-    if (held.length > LIMITS.maxActive || own.length > LIMITS.maxActivePerRequester) overdrawn++;
-  });
-  onTestFinished(() => spy.mockRestore());
 
   const rare = fc.constantFrom(idle, idle, age, restart, restart);
   const commands = fc.commands([request, request, request, cancel, finish, finish, rare], {
@@ -162,10 +151,10 @@ test('limits hold and no reservation leaks, in any order of request, cancel, fai
       const jobs = await world.jobs();
       await until(() => (jobs.tick(0), jobs.table.open === 0 && world.site.component().store.settled));
       await compare(model, world);
-      expect([overdrawn, jobs.reservations.held.size]).toEqual([0, 0]);
-      for (const { id, queue } of world.site.component().supervisor.running) {
+      expect(jobs.reservations.held.size).toBe(0);
+      for (const { id } of world.site.component().supervisor.running) {
         expect(jobs.table.demands(id).page({ limit: 1 })).toEqual([]);
-        expect(FILES.filter((path) => queue.records.get(path)?.claim)).toEqual([]);
+        await expect.poll(() => world.site.status(id)).toMatchObject({ awaiting: { count: 0 }, inProgress: [] });
       }
     } finally {
       await world.site.stop();

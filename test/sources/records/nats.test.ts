@@ -1,23 +1,20 @@
 import { renameSync, writeFileSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { AckPolicy, RetentionPolicy } from '@nats-io/jetstream';
 import { Kvm } from '@nats-io/kv';
-import * as nodeClient from '@nats-io/transport-node';
+import { headers } from '@nats-io/transport-node';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { runCheck } from '../../../src/app/check.ts';
-import { Journal } from '../../../src/sources/records/journal.ts';
+import * as durable from '../../../src/engine/disk/durable.ts';
 import { Collector } from '../../../src/telemetry/metrics/collector.ts';
 import { GROUPS } from '../../../src/telemetry/metrics/metric.ts';
 import { describeWithDebian } from '../../support/debian-suite.ts';
 import { NATS, NATS_LOGIN, startNats, type Nats } from '../../support/nats.ts';
-import { gate } from '../../support/rig.ts';
+import { listen, LOOPBACK } from '../../support/processes.ts';
+import { gate, verbsOf } from '../../support/rig.ts';
 import { readTree } from '../../support/scratch.ts';
 import { recordsRig, TABLES } from './harness.ts';
-
-/** Exported, though not declared. */
-const { headers, NatsConnectionImpl } = nodeClient as typeof nodeClient & {
-  NatsConnectionImpl: { prototype: nodeClient.NatsConnection };
-};
 
 const row = (id: number) => `{"id":${id}}`;
 
@@ -36,16 +33,33 @@ async function restartTwice(nats: Nats) {
   }
 }
 
+/** A way to the server that sends each acknowledgement to a subject nobody hears, while `loses` is set. */
+async function losingAcks(nats: Nats) {
+  const proxy = createServer((client) => {
+    const server = connect(Number(new URL(nats.url).port), LOOPBACK);
+    client.setEncoding('latin1').on('data', (text: string) => {
+      server.write(link.loses ? text.replaceAll('PUB $JS.ACK.', 'PUB lost.') : text, 'latin1');
+    });
+    client.on('end', () => server.end()).on('error', () => server.destroy());
+    server.on('error', () => client.destroy()).pipe(client);
+  });
+  onTestFinished(() => void proxy.close());
+  const link = { url: `nats://${LOOPBACK}:${await listen(proxy)}`, loses: true };
+  return link;
+}
+
 await describeWithDebian('a NATS input', NATS, (programs) => {
   test('acknowledges nothing until the journal is flushed, and reports its figures', async () => {
     const nats = await startNats(programs);
     await nats.fill(3, row);
     const [reached, flushed] = [gate(), gate()];
-    const { append } = Journal.prototype;
-    const spy = vi.spyOn(Journal.prototype, 'append').mockImplementation(async function (this: Journal, ...args) {
-      reached.open();
-      await flushed.opened;
-      return append.apply(this, args);
+    const { writeAll } = durable;
+    const spy = vi.spyOn(durable, 'writeAll').mockImplementation(async (descriptor, bytes, position) => {
+      if (bytes.includes(row(1))) {
+        reached.open();
+        await flushed.opened;
+      }
+      return writeAll(descriptor, bytes, position);
     });
     onTestFinished(() => spy.mockRestore());
     const a = over(nats);
@@ -64,16 +78,12 @@ await describeWithDebian('a NATS input', NATS, (programs) => {
   test('writes a message once when it is delivered again after its file has gone, and after a restart', async () => {
     const nats = await startNats(programs);
     await nats.fill(4, row);
-    const { publish } = NatsConnectionImpl.prototype;
-    const spy = vi.spyOn(NatsConnectionImpl.prototype, 'publish').mockImplementation(function (this: never, ...args) {
-      if (!args[0].startsWith('$JS.ACK')) publish.apply(this, args);
-    });
-    onTestFinished(() => spy.mockRestore());
-    const a = over(nats);
+    const link = await losingAcks(nats);
+    const a = over(nats, { servers: [link.url] });
     await a.start();
     await expect.poll(a.ids).toEqual([1, 2, 3, 4]);
     await a.stop();
-    spy.mockRestore();
+    link.loses = false;
     await restartTwice(nats);
     renameSync(a.outbox, join(a.root, 'collected'));
     await nats.publish(row(5));
@@ -159,7 +169,7 @@ await describeWithDebian('a NATS input', NATS, (programs) => {
     await expect.poll(() => a.eventsOf('replication-failed').length).toBeGreaterThan(1);
     expect(a.records()).toMatchObject({ spoolFull: true, written: 2000, lag: 7000 });
     renameSync(join(a.outbox, 'site'), join(a.root, 'moved'));
-    await a.running().redrive();
+    await verbsOf(a)('trigger');
     await expect.poll(() => a.ids().length).toBe(9000);
     await expect.poll(a.records).toMatchObject({ spoolBytes: 0, spoolFull: false });
   });

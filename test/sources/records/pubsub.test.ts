@@ -5,10 +5,10 @@ import { tmpdir } from 'node:os';
 import { extname, join } from 'node:path';
 import { LosslessNumber } from 'lossless-json';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import * as durable from '../../../src/engine/disk/durable.ts';
 import type { Bus, Receiver } from '../../../src/protocol/bus.ts';
 import { encodeEnvelope } from '../../../src/protocol/envelope.ts';
 import { filterMatches } from '../../../src/protocol/topics.ts';
-import { Journal } from '../../../src/sources/records/journal.ts';
 import { describeWithDebian } from '../../support/debian-suite.ts';
 import { connectTo } from '../../support/greengrass.ts';
 import { MODES, startNucleus } from '../../support/nucleus/nucleus.ts';
@@ -78,18 +78,21 @@ test('equal payloads are separate files by default', async () => {
 });
 
 test('with encryption, no payload is journalled or kept as a dead letter in the clear', async () => {
-  const append = vi.spyOn(Journal.prototype, 'append');
-  onTestFinished(() => append.mockRestore());
+  const writes = vi.spyOn(durable, 'writeAll');
+  onTestFinished(() => writes.mockRestore());
   const write = { type: 'messages', encryption: { key: { $secret: 'key' }, keyId: 'k1' } };
   const a = await onBus({ encoding: 'ecv1' }, { write }, { readSecret: async () => btoa('k'.repeat(32)) });
   a.publish(encodeEnvelope({ structured: { recipe: 'private' } }));
   a.publish(encodeEnvelope({ structured: { recipe: 'private'.repeat(200_000) } }));
   a.publish('private');
   await a.replicated(1);
-  const journalled = append.mock.calls.flatMap(([messages]) => messages.map(({ payload }) => String(payload)));
-  const kept = [...journalled, ...a.deadLetters().map((letter) => atob(letter.payload_base64))];
-  expect(kept.map((text) => Object.keys(JSON.parse(text)))).toEqual(Array(3).fill(['_nats_sinks_encryption']));
-  expect(JSON.parse(Object.values(readTree(a.outbox))[0]!).payload).toEqual(JSON.parse(journalled[0]!));
+  const written = writes.mock.calls.map(([, bytes]) => bytes.toString('latin1')).join('');
+  const { payload } = JSON.parse(Object.values(readTree(a.outbox))[0]!);
+  expect(Object.keys(payload)).toEqual(['_nats_sinks_encryption']);
+  expect(written).toContain(`]]}\n${JSON.stringify(payload)}`);
+  expect(written).not.toContain('private');
+  const letters = a.deadLetters().map((letter) => Object.keys(JSON.parse(atob(letter.payload_base64))));
+  expect(letters).toEqual(Array(2).fill(['_nats_sinks_encryption']));
 });
 
 test('a clean stop loses nothing that was received, and an inactive instance takes nothing', async () => {
