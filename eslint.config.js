@@ -4,7 +4,7 @@ import ts from 'typescript-eslint';
 
 const ground = ['common', 'config', 'fs', 'protocol', 'schedule', 'store'];
 const adapters = ['control', 'destinations', 'sources', 'telemetry'];
-const layers = [...ground, ...adapters, 'engine', 'platform', 'app', 'cli'];
+const layers = [...ground, ...adapters, 'engine', 'http', 'platform', 'app', 'cli'];
 
 /** What each folder of src/ may import besides itself. */
 const mayImport = {
@@ -17,6 +17,8 @@ const mayImport = {
   engine: ground,
   platform: ground,
   ...Object.fromEntries(adapters.map((adapter) => [adapter, [...ground, 'engine']])),
+  http: [...ground, 'engine'],
+  destinations: [...ground, 'engine', 'http'],
   app: layers.filter((layer) => layer !== 'cli'),
 };
 

@@ -3,7 +3,7 @@ import { build, transform } from 'esbuild';
 import { chmod, readFile, rm, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { nativeAddons } from './native-addons.ts';
+import { libraryPatches } from './library-patches.ts';
 import { thirdPartyNotices } from './notices.ts';
 import { DIST, ROOT } from './paths.ts';
 
@@ -15,7 +15,7 @@ import { DIST, ROOT } from './paths.ts';
 const PREAMBLE = `#!/bin/sh
 ':' //; export MALLOC_ARENA_MAX=\${MALLOC_ARENA_MAX:-2} UV_THREADPOOL_SIZE=\${UV_THREADPOOL_SIZE:-8}; exec "\${FILE_REPLICATOR_NODE:-node}" \
 --max-semi-space-size=4 --initial-old-space-size=20 --heap-growing-percent=45 --v8-pool-size=1 \
---no-allocation-site-pretenuring --max-inlined-bytecode-size-cumulative=300 --experimental-require-module "$0" "$@"
+--no-allocation-site-pretenuring --max-inlined-bytecode-size-cumulative=300 --expose-gc --experimental-require-module "$0" "$@"
 ;`;
 
 /** esbuild would otherwise have such a regular expression made anew at each use. */
@@ -39,7 +39,7 @@ const { metafile } = await build({
   // It reaches its own variables through eval, and only in a CommonJS module does esbuild leave their names alone.
   alias: { 'ordered-binary': createRequire(import.meta.resolve('lmdb')).resolve('ordered-binary') },
   legalComments: 'none',
-  plugins: [nativeAddons],
+  plugins: [libraryPatches],
   metafile: true,
   logLevel: 'warning',
 });

@@ -28,7 +28,7 @@ function inScratch(work: (directory: string) => Files): Files {
   }
 }
 
-/** The binaries that the bundle loads, and the files by which it finds them: see native-addons.ts. */
+/** The binaries that the bundle loads, and the files by which it finds them: see library-patches.ts. */
 function nativeFiles(cpu: string): Files {
   const packages = [
     `node_modules/@lmdb/lmdb-linux-${cpu}`,

@@ -1,5 +1,5 @@
 import type { AwsCredentialSource } from '../common/aws-credentials.ts';
-import { egressSecret, type SecretReader } from '../common/secret.ts';
+import { egressCredentials, type SecretReader } from '../common/secret.ts';
 import type { EgressSettings, S3Egress } from '../config/settings.ts';
 import { LocalDestination } from '../destinations/local.ts';
 import type { Egress } from '../engine/context.ts';
@@ -52,14 +52,12 @@ export async function openDestination(settings: EgressSettings, needs: EgressNee
 
 function s3Credentials(settings: S3Egress, { awsCredentials, secrets }: EgressNeeds): AwsCredentialSource {
   if (!settings.credentials) return awsCredentials;
-  const secret = egressSecret(settings, secrets, {
+  const read = egressCredentials(settings, secrets, {
     anyOf: [['accessKeyId', 'secretAccessKey']],
     optional: ['sessionToken'],
   });
-  return async () => {
-    // The destination keeps credentials itself, and asks again only after a refusal.
-    secret.refused();
-    const { accessKeyId = '', secretAccessKey = '', sessionToken } = await secret.get();
+  return async (refresh) => {
+    const { accessKeyId = '', secretAccessKey = '', sessionToken } = await read(refresh);
     return { accessKeyId, secretAccessKey, sessionToken };
   };
 }

@@ -1,18 +1,9 @@
-const listeners = new WeakMap<AbortSignal, Set<() => void>>();
+import { setMaxListeners } from 'node:events';
 
-/**
- * Like `addEventListener`, at a fraction of its cost where one signal serves many short calls. Returns the function
- * that stops listening. Node 20 and 22 would then never collect a signal from `AbortSignal.any`: see `withDeadline`.
- */
+/** Calls `listener` when `signal` aborts. Returns the function that stops listening. */
 export function onAbort(signal: AbortSignal, listener: () => void): () => void {
-  const all = listeners.get(signal) ?? listenTo(signal);
-  all.add(listener);
-  return () => all.delete(listener);
-}
-
-function listenTo(signal: AbortSignal): Set<() => void> {
-  const all = new Set<() => void>();
-  listeners.set(signal, all);
-  signal.addEventListener('abort', () => all.forEach((listener) => listener()));
-  return all;
+  // One signal may serve hundreds of concurrent requests, which Node would report as a leak.
+  setMaxListeners(0, signal);
+  signal.addEventListener('abort', listener);
+  return () => signal.removeEventListener('abort', listener);
 }

@@ -1,3 +1,5 @@
+import type { CredentialSource } from './credential-cache.ts';
+
 export interface AwsCredentials {
   readonly accessKeyId: string;
   readonly secretAccessKey: string;
@@ -6,4 +8,4 @@ export interface AwsCredentials {
 }
 
 /** Fetches credentials afresh. Callers keep them until they near expiry or are refused. */
-export type AwsCredentialSource = () => Promise<AwsCredentials>;
+export type AwsCredentialSource = CredentialSource<AwsCredentials>;

@@ -1,3 +1,5 @@
+import { CredentialCache, type CredentialSource } from './credential-cache.ts';
+
 /** As written in a configuration. `field` picks one member of a secret that is a JSON object. */
 export interface SecretReference {
   readonly $secret: string;
@@ -10,32 +12,9 @@ export type SecretReader = (name: string, refresh: boolean) => Promise<string>;
 /** A secret that cannot be read or has the wrong shape: an outage of whatever needs it. Never holds the value. */
 export class SecretError extends Error {}
 
-/** Caches a value until a server rejects it. Concurrent callers share one read, and a failed read is not cached. */
-export class Secret<Value> {
-  private cached: Promise<Value> | undefined;
-  private readBefore = false;
-
-  constructor(private readonly read: (refresh: boolean) => Promise<Value>) {}
-
-  get(): Promise<Value> {
-    if (this.cached) return this.cached;
-    const reading = this.read(this.readBefore);
-    this.readBefore = true;
-    reading.catch(() => {
-      if (this.cached === reading) this.cached = undefined;
-    });
-    return (this.cached = reading);
-  }
-
-  /** The server did not accept the value: read it again before the next use. */
-  refused(): void {
-    this.cached = undefined;
-  }
-}
-
 /** One string, such as a password, that is written in place or referred to. */
-export function textSecret(written: string | SecretReference, read: SecretReader): Secret<string> {
-  return new Secret((refresh) =>
+export function textSecret(written: string | SecretReference, read: SecretReader): CredentialCache<string> {
+  return new CredentialCache((refresh) =>
     typeof written === 'string' ? Promise.resolve(written) : readText(written, read, refresh),
   );
 }
@@ -52,22 +31,31 @@ export type Credentials<Key extends string> = Partial<Record<Key, string>>;
  * An egress's inline credentials, or the members of its `credentials` secret. With a secret, only `username` and the
  * optional fields may still come from inline, so that an inline token cannot override the secret's password.
  */
-export function egressSecret<const Key extends string>(
+export function egressCredentials<const Key extends string>(
   egress: { readonly credentials?: SecretReference },
   read: SecretReader,
   { anyOf, optional = [] }: CredentialShape<Key>,
-): Secret<Credentials<Key>> {
+): CredentialSource<Credentials<Key>> {
   const keys = [...anyOf.flat(), ...optional];
   const reference = egress.credentials;
-  if (!reference) return new Secret(() => Promise.resolve(pick(egress, keys)));
+  if (!reference) return () => Promise.resolve(pick(egress, keys));
   const inlineKeys = keys.filter((key) => key === 'username' || optional.includes(key));
-  return new Secret(async (refresh) => {
+  return async (refresh) => {
     const members = parseMembers(reference.$secret, await readText(reference, read, refresh));
     const credentials = { ...pick(egress, inlineKeys), ...pick(members, keys) };
     if (anyOf.some((way) => way.every((key) => credentials[key]))) return credentials;
     const ways = anyOf.map((way) => way.join(' and ')).join(', or ');
     throw new SecretError(`The secret ${reference.$secret} must hold ${ways}, as text`);
-  });
+  };
+}
+
+/** `egressCredentials`, cached. */
+export function egressSecret<const Key extends string>(
+  egress: { readonly credentials?: SecretReference },
+  read: SecretReader,
+  shape: CredentialShape<Key>,
+): CredentialCache<Credentials<Key>> {
+  return new CredentialCache(egressCredentials(egress, read, shape));
 }
 
 async function readText({ $secret, field }: SecretReference, read: SecretReader, refresh: boolean): Promise<string> {

@@ -35,3 +35,9 @@ export async function withDeadline<Result>(
     ignoreAbort();
   }
 }
+
+/** Marks a promise as handled and returns it, for work that is never awaited if other work fails first. */
+export function inBackground<Value>(work: Promise<Value>): Promise<Value> {
+  work.catch(() => undefined);
+  return work;
+}

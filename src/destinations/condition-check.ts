@@ -6,8 +6,8 @@ import { uploadOf } from './memory-upload.ts';
 export const CHECK_NAME = '.file-replicator-check';
 
 /**
- * Tests whether a store keeps one kind of conditional write off a taken name. It writes an empty object of our own, so
- * no file is at stake. Only a pass is remembered: a store that failed may be mended at any time.
+ * Tests whether a store honours one kind of conditional write. It writes an empty object of our own, so no user's file
+ * is at risk. Only a pass is cached, since a store that failed may be fixed at any time.
  */
 export class ConditionCheck {
   passed = false;
@@ -43,7 +43,7 @@ export class ConditionCheck {
     } catch (cause) {
       if (this.meansTaken(cause)) return (this.passed = true);
       if (!(cause instanceof Fault) || upload.signal.aborted) throw cause;
-      // Whatever is wrong with the test is no reason to give up the file that waits for it.
+      // A failure of the test must not make the waiting file fail permanently.
       const kind = cause.kind === 'permanent' ? 'outage' : cause.kind;
       throw new Fault(kind, `Cannot write ${name} to test the store: ${cause.message}`, {
         cause,
@@ -61,7 +61,7 @@ function verdictOf(test: Promise<boolean>, signal: AbortSignal): Promise<boolean
   });
 }
 
-/** For a store that may overwrite in spite of a condition, where we may not look first either. */
+/** The error for a store that ignores conditions and also denies look-ups. */
 export function cannotProtect(kind: 'outage' | 'file', permission: string): Fault {
   const problem = 'The store does not honour conditional writes and refuses a look-up';
   const advice = `allow ${permission}, or set onExisting to overwrite`;

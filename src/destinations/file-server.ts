@@ -15,15 +15,15 @@ export interface Session {
   sizeOf(path: string): Promise<number | undefined>;
   open(upload: Upload, part: PartFile, fresh: boolean): Promise<PartWriter>;
   /** Compares a file of the content's size with the content. */
-  compare(upload: Upload, path: string, whose: Whose): Promise<Proof | undefined>;
+  compare(upload: Upload, path: string, origin: Origin): Promise<Proof | undefined>;
   /** False if the name is taken and `upload.overwrite` is off. */
   publish(upload: Upload, part: string, path: string): Promise<boolean>;
   remove(path: string): Promise<void>;
   freeBytes?(directory: string): Promise<number | undefined>;
 }
 
-/** A part that we have just sent, or a file that was there. */
-export type Whose = 'ours' | 'theirs';
+/** `ours` is a part file that we have just sent, and `theirs` a file that was already there. */
+export type Origin = 'ours' | 'theirs';
 export const READ_BACK = { ours: 'crc32c', theirs: 'sha256' } as const;
 
 export type Proof = Pick<Receipt, 'checksum'>;
@@ -56,7 +56,7 @@ export class FileServerDestination implements Destination<PartFile> {
     this.url = `${type}://${name}${port === undefined ? '' : `:${port}`}/${baseDir === '/' ? '' : '~/'}`;
     // Two accounts on one server are two places.
     this.address = `${this.url}#${hash('sha256', username).slice(0, 8)}`;
-    // After "./", a server takes no leading space, dash or tilde for anything but a name.
+    // The "./" keeps a server from treating a leading space, dash or tilde as anything but part of the name.
     this.root = baseDir === '/' ? '/' : './';
     this.parts = new PartFiles(chunkBytes, tempSuffix);
   }
@@ -71,7 +71,7 @@ export class FileServerDestination implements Destination<PartFile> {
       let proof: Proof | undefined;
       const published = await this.parts.send(upload, this.root + upload.name, {
         locks: session.locks,
-        // Where we may not look, publishing decides.
+        // If the look-up is denied, the rename will show whether the name is taken.
         exists: async (path) => (await session.sizeOf(path).catch(ifDenied(undefined))) !== undefined,
         open: (part, fresh) => session.open(upload, part, fresh),
         matches: async (path) => (proof = await verify(upload, session, path)) !== undefined,

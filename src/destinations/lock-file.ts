@@ -38,13 +38,13 @@ export interface Landing {
 export class LockedDestination implements Destination {
   readonly address: string;
   readonly salvages: boolean | undefined;
-  private readonly inTurn = pLimit(1);
+  private readonly serially = pLimit(1);
   private readonly waiting = new Set<Upload>();
   private readonly closing = new AbortController();
   private readonly releasing: Promise<void>;
   /** The files that the lock names, if this run wrote it. */
   private listed: string[] = [];
-  private foreign = { content: '', looks: 0 };
+  private foreign = { content: '', polls: 0 };
 
   constructor(
     private readonly inner: Lockable,
@@ -58,7 +58,7 @@ export class LockedDestination implements Destination {
 
   async send(upload: Upload): Promise<Receipt | 'taken'> {
     this.waiting.add(upload);
-    await this.inTurn(() => this.hold(upload).catch(asOutage)).finally(() => this.waiting.delete(upload));
+    await this.serially(() => this.hold(upload).catch(asOutage)).finally(() => this.waiting.delete(upload));
     return this.inner.send(upload).catch((error: unknown) => {
       // During an outage another writer may take the lock over.
       this.listed = [];
@@ -92,8 +92,8 @@ export class LockedDestination implements Destination {
       signal.throwIfAborted();
       const found = await inner.read(landing.name, signal);
       if (found !== undefined && !this.isOurs(found)) {
-        if (found !== this.foreign.content) this.foreign = { content: found, looks: 0 };
-        if (this.foreign.looks++ < settings.retries) {
+        if (found !== this.foreign.content) this.foreign = { content: found, polls: 0 };
+        if (this.foreign.polls++ < settings.retries) {
           await this.wait(signal);
           continue;
         }
@@ -104,7 +104,7 @@ export class LockedDestination implements Destination {
     }
   }
 
-  /** Waiting for another writer is not silence. */
+  /** Waits for the retry delay, and keeps the waiting uploads from timing out as stalled. */
   private async wait(signal: AbortSignal): Promise<void> {
     for (let left = this.settings.retryDelay; left > 0 && !signal.aborted; left -= TICK_MS) {
       for (const upload of this.waiting) upload.alive();
@@ -123,7 +123,7 @@ export class LockedDestination implements Destination {
     const upload = uploadOf(Buffer.from(`${JSON.stringify(lock)}\n`), { name, overwrite, signal, save });
     if ((await inner.send(upload)) === 'taken') return false;
     this.listed = files;
-    this.foreign = { content: '', looks: 0 };
+    this.foreign = { content: '', polls: 0 };
     return true;
   }
 
@@ -141,7 +141,7 @@ export class LockedDestination implements Destination {
   /** Removes our lock if its batch has landed. False if that failed. */
   private release(signal: AbortSignal): Promise<boolean> {
     const { inner, landing } = this;
-    return this.inTurn(async () => {
+    return this.serially(async () => {
       const claim = landing.claim();
       if (!claim || landing.pending().length > 0) return true;
       this.listed = [];
@@ -154,7 +154,7 @@ export class LockedDestination implements Destination {
       await landing.store(undefined);
       return true;
     }).catch((error: unknown) => {
-      // Closing cuts a try short, and makes one of its own.
+      // `close` aborts this attempt and then makes its own, so there is nothing to report.
       if (signal.aborted && signal.reason === this.closing.signal.reason) return false;
       log.warn(`Cannot remove ${inner.locate(landing.name)} yet: ${messageOf(error)}`);
       return false;
@@ -172,7 +172,7 @@ export class LockedDestination implements Destination {
   }
 }
 
-/** What is wrong with the lock is no fault of the file that waits for it. */
+/** Turns a failure of the lock into an outage, so that it does not count against the waiting file. */
 function asOutage(error: unknown): never {
   if (!(error instanceof Fault) || error.kind === 'outage') throw error;
   throw new Fault('outage', `Cannot take the lock file: ${error.message}`, { cause: error, denied: error.denied });

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { crc32c } from '@node-rs/crc32';
 import type { Range, Upload } from '../engine/destination.ts';
 
-/** An upload of a few bytes of our own, which the engine does not see. */
+/** An `Upload` of a small buffer, for the product's own files, such as lock files. The engine does not track it. */
 export function uploadOf(bytes: Buffer, given: Pick<Upload, 'name' | 'overwrite' | 'signal' | 'save'>): Upload {
   const part = (range?: Range): Buffer => bytes.subarray(range?.start, range?.end);
   const digest: Upload['content']['digest'] = (algorithm, range) => {

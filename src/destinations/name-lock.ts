@@ -2,14 +2,14 @@ import { log } from '../common/log.ts';
 import { pause } from '../common/wait.ts';
 import type { Caller } from './pool.ts';
 
-/** A lock is held for a few round trips, so one that stays this long has lost its holder. */
+/** A lock is held for a few round trips, so one that stays this long is stale. */
 const STALE_MS = 20_000;
 const FIRST_POLL_MS = 20;
 const LONGEST_POLL_MS = 1000;
 /** How long a server that allows no locks is not asked again. */
-const REMEMBER_MS = 3_600_000;
+const DISABLE_MS = 3_600_000;
 
-/** A server's directories. Each call gives false if the server says no, and throws if it does not answer. */
+/** A server's directories. Each call returns false if the server refuses, and throws if it does not answer. */
 export interface LockDirectories {
   /** Of several who make one directory at once, one succeeds. */
   make(path: string): Promise<boolean>;
@@ -22,18 +22,21 @@ export interface LockDirectories {
  * directory beside the name. Its path follows from a part file's, so a checkpoint leads to any lock that a crash left.
  */
 export class NameLocks {
-  /** When each lock was first taken or found held. It outlasts an attempt, so a link that drops often still gets on. */
+  /**
+   * When each lock was first taken or found held. It is kept across attempts, so that a lock goes stale even on a link
+   * that drops often.
+   */
   private readonly heldSince = new Map<string, number>();
-  private refusedUntil = 0;
+  private disabledUntil = 0;
 
   /** Runs `publish`, which gives false if the name is taken, under the lock for the part's final name. */
   async hold(server: LockDirectories, caller: Caller, part: string, publish: () => Promise<boolean>): Promise<boolean> {
-    if (performance.now() < this.refusedUntil) return publish();
+    if (performance.now() < this.disabledUntil) return publish();
     const lock = lockFor(part);
     if (await this.acquire(server, caller, lock)) return publish().finally(() => this.release(server, lock));
     const published = await publish();
-    // The name was still free, so it was not a rival that kept us from the lock.
-    if (published) this.goWithout(`make ${lock}`, REMEMBER_MS);
+    // The name was free, so the lock failed for lack of permission and not because of another device.
+    if (published) this.disableLocks(`make ${lock}`, DISABLE_MS);
     return published;
   }
 
@@ -71,15 +74,15 @@ export class NameLocks {
   private async release(server: LockDirectories, lock: string): Promise<void> {
     const gone = (await server.remove(lock)) || !(await server.exists(lock));
     this.heldSince.delete(lock);
-    // Each further lock would stay too.
-    if (!gone) this.goWithout(`remove ${lock}`, Infinity);
+    // Further locks could not be removed either.
+    if (!gone) this.disableLocks(`remove ${lock}`, Infinity);
   }
 
-  private goWithout(action: string, ms: number): void {
-    if (this.refusedUntil === 0) {
+  private disableLocks(action: string, ms: number): void {
+    if (this.disabledUntil === 0) {
       log.warn(`The server will not ${action}, so two devices that send one name at once can overwrite each other`);
     }
-    this.refusedUntil = performance.now() + ms;
+    this.disabledUntil = performance.now() + ms;
   }
 }
 

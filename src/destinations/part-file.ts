@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { Fault, type Range, type Upload } from '../engine/destination.ts';
 import { fitName } from '../engine/disk/names.ts';
 import { NameLocks, type LockDirectories } from './name-lock.ts';
-import { progressSaver } from './overlap.ts';
+import { progressSaver, shrink } from './checkpoints.ts';
 import type { Caller } from './pool.ts';
 
 /** Below this, asking for the free space costs more than running out of it. */
@@ -16,9 +16,9 @@ export interface PartFile {
   readonly length: number;
 }
 
-/** A place with files and directories, as one upload sees it. */
+/** A destination's files and directories, as one upload sees them. */
 export interface FileSystem {
-  /** Set where two who publish one name at once could both succeed. */
+  /** Set if two clients that rename to one name at once could both succeed. */
   readonly locks?: LockDirectories | undefined;
   exists(path: string): Promise<boolean> | boolean;
   /** Opens a part file, making it and its directories if need be. A `fresh` one cannot exist yet. */
@@ -31,14 +31,14 @@ export interface FileSystem {
   remove(path: string): Promise<void>;
   /** Whether one of its own errors says that there is no space left. */
   isFull(error: unknown): boolean;
-  /** Undefined where the place does not tell. */
+  /** Undefined if the destination does not report it. */
   freeBytes?(directory: string): Promise<number | undefined>;
 }
 
 export interface PartWriter {
-  /** Where writing goes on: the checkpoint's length, or 0 if the file no longer holds that much. */
+  /** Where to resume: the checkpoint's length, or 0 if the file no longer holds that much. */
   readonly start: number;
-  /** The place cannot add to a file, so all of it goes as one range. */
+  /** The destination cannot append, so the whole file is sent as one range. */
   readonly whole?: boolean;
   /** Pumps a range of the content, and resolves once it is acknowledged. An empty file is one empty range. */
   append(range: Range): Promise<void>;
@@ -51,7 +51,7 @@ export interface PartWriter {
 /** Delivers by way of a hidden file beside the final one. A destination has one of these for all its uploads. */
 export class PartFiles {
   /** The space that large uploads under way have yet to take. */
-  private readonly claims = new Map<Upload, number>();
+  private readonly reservations = new Map<Upload, number>();
 
   constructor(
     /** How much is sent between two checkpoints. */
@@ -68,16 +68,16 @@ export class PartFiles {
       try {
         await this.fill(upload, part, files);
       } catch (error) {
-        // Parts that stayed would hold the very space that any one of them needs to finish.
+        // Remove the part, or several incomplete parts could fill the disk so that none can finish.
         if (error instanceof NoRoom || files.isFull(error)) await drop(upload, part, files);
         throw error;
       } finally {
-        this.claims.delete(upload);
+        this.reservations.delete(upload);
       }
-      const sound = upload.verify === 'none' || (await files.matches(part.path));
-      // First, because a source that changed also explains a mismatch.
+      const intact = upload.verify === 'none' || (await files.matches(part.path));
+      // Check the source first, because a changed source also explains a mismatch.
       upload.assertUnchanged();
-      if (!sound) {
+      if (!intact) {
         await drop(upload, part, files);
         throw new Fault('file', `The copy at ${part.path} does not match the source`, { mismatch: true });
       }
@@ -113,15 +113,15 @@ export class PartFiles {
     let position = writer.start;
     try {
       if (position < part.length) await upload.save({ path, length: position }, position);
-      if (size > LARGE_BYTES) this.claim(upload, size - position, await files.freeBytes?.(posix.dirname(path)));
-      const step = writer.whole ? size : Math.ceil(this.chunkBytes / 2 ** Math.min(upload.setbacks, 6));
+      if (size > LARGE_BYTES) this.reserve(upload, size - position, await files.freeBytes?.(posix.dirname(path)));
+      const step = writer.whole ? size : shrink(this.chunkBytes, upload.setbacks, Math.ceil(this.chunkBytes / 64));
       const save = progressSaver(upload);
       do {
         const end = Math.min(size, position + step);
         await writer.append({ start: position, end });
         position = end;
         if (position < size) {
-          this.claims.set(upload, size - position);
+          this.reservations.set(upload, size - position);
           await save({ path, length: position }, position);
         }
       } while (position < size);
@@ -135,14 +135,14 @@ export class PartFiles {
     }
   }
 
-  private claim(upload: Upload, bytes: number, freeBytes = Infinity): void {
-    // Claims shrink only at checkpoints, so up to a chunk of each may have left the free space already.
-    const room = [...this.claims.values()].reduce(
-      (left, claim) => left - Math.max(0, claim - this.chunkBytes),
+  private reserve(upload: Upload, bytes: number, freeBytes = Infinity): void {
+    // Reservations shrink only at checkpoints, so up to a chunk of each may already be counted as used space.
+    const room = [...this.reservations.values()].reduce(
+      (left, reserved) => left - Math.max(0, reserved - this.chunkBytes),
       freeBytes,
     );
     if (bytes > room) throw new NoRoom('outage', `No space for ${bytes} more bytes: ${Math.max(0, room)} are free`);
-    this.claims.set(upload, bytes);
+    this.reservations.set(upload, bytes);
   }
 }
 

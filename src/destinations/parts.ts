@@ -1,4 +1,5 @@
 import type { Range, Upload } from '../engine/destination.ts';
+import { shrink } from './checkpoints.ts';
 
 /** What a store allows. */
 export interface PartLimits {
@@ -47,19 +48,14 @@ export function rangesOf(layout: Layout, size: number): Range[] {
   );
 }
 
-/** Halves an amount for each setback. */
-export function shrink(amount: number, setbacks: number, floor: number): number {
-  return Math.max(floor, Math.floor(amount / 2 ** setbacks));
-}
-
-/** Whether a file is too large for one request, on the link as it has been. */
+/** Whether a file is too large for one request. The threshold shrinks after attempts without progress. */
 export function needsParts(limits: PartLimits, upload: Upload, thresholdBytes: number): boolean {
   const threshold = Math.min(thresholdBytes, limits.maxBytes);
   const floor = Math.min(threshold, limits.minBytes);
   return upload.checkpoint !== undefined || upload.content.size > shrink(threshold, upload.setbacks, floor);
 }
 
-/** Lays out afresh what follows the acknowledged parts, if any. Parts that had to shrink stay small. */
+/** Plans the parts that follow the acknowledged ones. A part size that has shrunk stays small. */
 export function plan(limits: PartLimits, { content, setbacks }: Upload, partBytes: number, earlier?: Parts): Parts {
   const { layout = [], tags = [] } = earlier ?? {};
   const gap = tags.indexOf('');

@@ -2,7 +2,7 @@ import { onAbort } from '../common/abort.ts';
 import { Fault } from '../engine/destination.ts';
 import { Interrupted } from '../engine/transfer/attempt.ts';
 
-/** Routers and servers forget a quiet connection without telling us, so we hang up first. */
+/** Routers and servers drop an idle connection silently, so we close it first. */
 const IDLE_MS = 20_000;
 const TICK_MS = 100;
 
@@ -11,79 +11,79 @@ export interface Connection {
   close(): void;
 }
 
-/** Whoever needs a connection. An Upload is one. */
+/** A user of a connection, such as an `Upload`. */
 export interface Caller {
   readonly signal: AbortSignal;
   alive(): void;
 }
 
-interface Member<Link> {
-  readonly link: Link;
+interface Member<Conn> {
+  readonly connection: Conn;
   users: number;
   usedAt: number;
-  /** It went silent on one user. The others may finish, but it gets no more. */
+  /** One user timed out on it. The others may finish, but it gets no new users. */
   retired: boolean;
 }
 
-interface Waiter<Link> {
-  resolve(member: Member<Link>): void;
+interface Waiter<Conn> {
+  resolve(member: Member<Conn>): void;
   reject(error: unknown): void;
 }
 
 /** Logged-in connections to one server. It logs in one at a time, so a wrong password is not tried for each file. */
-export class Pool<Link extends Connection> {
-  private readonly members = new Set<Member<Link>>();
-  private readonly waiters = new Map<Caller, Waiter<Link>>();
+export class Pool<Conn extends Connection> {
+  private readonly members = new Set<Member<Conn>>();
+  private readonly waiters = new Map<Caller, Waiter<Conn>>();
   private connecting: AbortController | undefined;
   private timer: NodeJS.Timeout | undefined;
   /** The server refused a connection beyond this many. */
   private allowed = Infinity;
 
   constructor(
-    private readonly connect: (signal: AbortSignal) => Promise<Link>,
+    private readonly connect: (signal: AbortSignal) => Promise<Conn>,
     private readonly limits: { readonly connections: number; readonly usersEach: number },
   ) {}
 
-  async use<Result>(caller: Caller, work: (link: Link) => Promise<Result>): Promise<Result> {
+  async use<Result>(caller: Caller, work: (connection: Conn) => Promise<Result>): Promise<Result> {
     const { signal } = caller;
     signal.throwIfAborted();
     const ignoreAbort = onAbort(signal, () => this.withdraw(caller));
-    const member = await new Promise<Member<Link>>((resolve, reject) => {
+    const member = await new Promise<Member<Conn>>((resolve, reject) => {
       this.waiters.set(caller, { resolve, reject });
-      this.serve();
+      this.dispatch();
     }).finally(ignoreAbort);
     try {
       signal.throwIfAborted();
       caller.alive();
-      return await work(member.link);
+      return await work(member.connection);
     } finally {
       member.retired ||= timedOut(signal);
       member.usedAt = performance.now();
-      if (--member.users === 0 && member.retired) member.link.close();
-      this.serve();
+      if (--member.users === 0 && member.retired) member.connection.close();
+      this.dispatch();
     }
   }
 
   close(): void {
     clearInterval(this.timer);
     this.connecting?.abort(new Fault('outage', 'The destination was closed'));
-    for (const { link } of this.members) link.close();
+    for (const { connection } of this.members) connection.close();
   }
 
-  private serve(): void {
-    for (const member of this.members) if (member.link.closed) this.members.delete(member);
+  private dispatch(): void {
+    for (const member of this.members) if (member.connection.closed) this.members.delete(member);
     const usable = [...this.members].filter(({ retired }) => !retired);
     if (usable.length === 0) this.allowed = Infinity;
-    let crowded = false;
+    let wantsMore = false;
     for (const [caller, waiter] of this.waiters) {
       const [member] = usable.sort((a, b) => a.users - b.users);
-      crowded ||= member?.users !== 0;
+      wantsMore ||= member?.users !== 0;
       if (!member || member.users >= this.limits.usersEach) break;
       member.users++;
       this.waiters.delete(caller);
       waiter.resolve(member);
     }
-    if (crowded && !this.connecting && usable.length < Math.min(this.allowed, this.limits.connections)) {
+    if (wantsMore && !this.connecting && usable.length < Math.min(this.allowed, this.limits.connections)) {
       void this.grow();
     }
   }
@@ -92,40 +92,40 @@ export class Pool<Link extends Connection> {
     const { signal } = (this.connecting = new AbortController());
     const hadOthers = this.members.size > 0;
     try {
-      const link = await this.connect(signal);
-      this.members.add({ link, users: 0, usedAt: performance.now(), retired: false });
+      const connection = await this.connect(signal);
+      this.members.add({ connection, users: 0, usedAt: performance.now(), retired: false });
       this.timer ??= setInterval(() => this.tick(), TICK_MS).unref();
-      if (signal.aborted) link.close();
+      if (signal.aborted) connection.close();
     } catch (error) {
-      if (hadOthers && this.working()) this.allowed = this.members.size;
+      if (hadOthers && this.hasUsable()) this.allowed = this.members.size;
       else if (!(signal.reason instanceof Interrupted)) {
         for (const waiter of this.waiters.values()) waiter.reject(signal.reason ?? error);
         this.waiters.clear();
       }
     }
     this.connecting = undefined;
-    this.serve();
+    this.dispatch();
   }
 
   private withdraw(caller: Caller): void {
     this.waiters.get(caller)?.reject(caller.signal.reason);
     this.waiters.delete(caller);
-    if (!this.working() && (this.waiters.size === 0 || timedOut(caller.signal))) {
+    if (!this.hasUsable() && (this.waiters.size === 0 || timedOut(caller.signal))) {
       this.connecting?.abort(caller.signal.reason);
     }
   }
 
-  private working(): boolean {
-    return [...this.members].some(({ link, retired }) => !link.closed && !retired);
+  private hasUsable(): boolean {
+    return [...this.members].some(({ connection, retired }) => !connection.closed && !retired);
   }
 
   private tick(): void {
-    // Waiting for a turn is not silence: those who hold the connections have time limits of their own.
-    if (this.working()) for (const caller of this.waiters.keys()) caller.alive();
-    for (const { link, users, usedAt } of this.members) {
-      if (users === 0 && performance.now() - usedAt > IDLE_MS) link.close();
+    // Keep waiting callers from timing out as stalled. The callers that hold the connections have their own time-outs.
+    if (this.hasUsable()) for (const caller of this.waiters.keys()) caller.alive();
+    for (const { connection, users, usedAt } of this.members) {
+      if (users === 0 && performance.now() - usedAt > IDLE_MS) connection.close();
     }
-    this.serve();
+    this.dispatch();
     if (this.members.size > 0) return;
     clearInterval(this.timer);
     this.timer = undefined;

@@ -3,9 +3,9 @@ import { crc32c } from '@node-rs/crc32';
 import { Fault, type Upload, type Write } from '../engine/destination.ts';
 
 /**
- * The content's digest, if that is what `download` feeds to `write`, in order and under the rate caps.
- * `write` is done with a chunk when it returns. CRC32C checks our own upload at no cost in reads.
- * Another's file needs SHA-256: see `sameBytes`.
+ * Reads a copy back under the rate caps, and returns the content's digest if the copy matches. `download` feeds the
+ * chunks to `write` in order, and may reuse a chunk once `write` returns. CRC32C is enough for our own upload, and
+ * needs no second read of the source. Another writer's file needs SHA-256: see `sameBytes`.
  */
 export async function readBackDigest(
   upload: Upload,
@@ -27,7 +27,9 @@ export async function readBackDigest(
   return same ? expected : undefined;
 }
 
-/** The server refuses to show what it took. `lesser` is the strongest `verify` setting that may still work. */
+/**
+ * The error for a server that denies reading an upload back. `lesser` is the strongest `verify` that may still work.
+ */
 export function cannotVerify(reason: string, lesser: 'size' | 'none'): Fault {
   const advice = `Allow reading, or set completion.verify to "${lesser}"`;
   return new Fault('outage', `Cannot verify the upload: ${reason}. ${advice}`, { denied: true });

@@ -1,6 +1,7 @@
 import { inspect } from 'node:util';
 import { expect, test, vi } from 'vitest';
-import { egressSecret, Secret, SecretError, textSecret } from '../../src/common/secret.ts';
+import { egressSecret, SecretError, textSecret } from '../../src/common/secret.ts';
+import { CredentialCache } from '../../src/common/credential-cache.ts';
 
 const SHAPE = { anyOf: [['bearerToken'], ['username', 'password']], optional: ['passphrase'] };
 const credentials = { $secret: 'login' };
@@ -12,9 +13,9 @@ test('callers share one read, which is repeated only after a refusal or a failur
     .mockResolvedValueOnce('first')
     .mockRejectedValueOnce(new Error('down'))
     .mockResolvedValue('next');
-  const secret = new Secret(read);
+  const secret = new CredentialCache(read);
   expect([...(await Promise.all([secret.get(), secret.get()])), await secret.get()]).toEqual(Array(3).fill('first'));
-  secret.refused();
+  secret.invalidate();
   await expect(secret.get()).rejects.toThrow('down');
   expect(await secret.get()).toBe('next');
   expect(read.mock.calls).toEqual([[false], [true], [true]]);

@@ -4,10 +4,9 @@ import { CreateMultipartUploadCommand, PutObjectCommand, S3Client, UploadPartCom
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Bucket } from '../../src/destinations/s3/bucket.ts';
-import { Connection } from '../../src/destinations/s3/connection.ts';
-import { CredentialCache } from '../../src/destinations/credential-cache.ts';
+import { Connection, resolveEndpoint } from '../../src/destinations/s3/connection.ts';
+import { cloudCredentials } from '../../src/destinations/cloud-credentials.ts';
 import { createS3Destination } from '../../src/destinations/s3/destination.ts';
-import { resolveEndpoint } from '../../src/destinations/s3/resolve-endpoint.ts';
 import { ObjectWriter } from '../../src/destinations/s3/put-object.ts';
 import { connect, MiB, s3Egress, SMALL_PARTS, stubEnv, TEST_KEYS, uploadOf } from '../support/s3/harness.ts';
 import { digest } from '../support/s3/payload.ts';
@@ -75,7 +74,7 @@ test('Amazon S3 is not learned: the first file costs one request, and one pass',
   const connection = new Connection(
     settings,
     endpoint,
-    new CredentialCache('AWS', async () => TEST_KEYS),
+    cloudCredentials('AWS', async () => TEST_KEYS),
     readFileSync(s3.caFile!),
   );
   onTestFinished(() => connection.close());
@@ -157,16 +156,16 @@ describe('credentials', () => {
   test('are renewed ahead of their expiry, and serve until then if that fails', async () => {
     const [first, second] = [1, 2].map((hours) => ({ ...TEST_KEYS, expiration: new Date(hours * 3_600_000) }));
     const source = vi.fn().mockResolvedValueOnce(first).mockRejectedValueOnce(new Error()).mockResolvedValue(second);
-    const cache = new CredentialCache('AWS', source);
-    await cache.fetch(new AbortController().signal);
+    const cache = cloudCredentials('AWS', source);
+    await cache.get();
     const clock = vi.spyOn(performance, 'now');
-    const peekAt = async (minute: number) => {
+    const getAt = async (minute: number) => {
       clock.mockReturnValue(1e9 + minute * 60_000);
-      const held = cache.peek(minute * 60_000);
+      const held = await cache.get(undefined, minute * 60_000);
       await new Promise(setImmediate);
       return held;
     };
-    const seen = [await peekAt(50), await peekAt(57), await peekAt(57), await peekAt(58), await peekAt(58)];
+    const seen = [await getAt(50), await getAt(57), await getAt(57), await getAt(58), await getAt(58)];
     clock.mockRestore();
     expect(seen).toEqual([first, first, first, first, second]);
     expect(source).toHaveBeenCalledTimes(3);

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { layOut, rangesOf } from '../../src/destinations/parts.ts';
-import { PART_LIMITS } from '../../src/destinations/s3/parts.ts';
+import { PART_LIMITS } from '../../src/destinations/s3/bucket.ts';
 import { connect, MiB, ONE_SMALL_PART, SMALL_PARTS, uploadOf } from '../support/s3/harness.ts';
 import type { S3StandIn } from '../support/s3/server.ts';
 

@@ -2,8 +2,8 @@ import { gzipSync } from 'node:zlib';
 import aws4 from 'aws4';
 import type { AwsCredentialSource } from '../../common/aws-credentials.ts';
 import type { Settings } from '../../config/settings.ts';
-import { HttpClient } from '../../destinations/http-client/client.ts';
-import { CredentialCache } from '../../destinations/credential-cache.ts';
+import { HttpClient } from '../../http/client.ts';
+import { cloudCredentials } from '../../destinations/cloud-credentials.ts';
 import { CloudWatch, type CloudWatchApi } from '../../telemetry/metrics/cloudwatch.ts';
 
 /** A request is a few kilobytes once compressed. */
@@ -20,11 +20,11 @@ export function openCloudWatch(
   const usual = `https://monitoring.${region}.amazonaws.com${region.startsWith('cn-') ? '.cn' : ''}`;
   const url = new URL(targetConfig.endpointUrl ?? (env.AWS_ENDPOINT_URL_CLOUDWATCH || env.AWS_ENDPOINT_URL || usual));
   const client = new HttpClient(url);
-  const cache = new CredentialCache('AWS', source);
+  const cache = cloudCredentials('AWS', source);
 
   const post: CloudWatchApi['post'] = async (form) => {
     const signal = AbortSignal.timeout(REQUEST_MS);
-    const credentials = cache.peek(Date.now()) ?? (await cache.fetch(signal));
+    const credentials = await cache.get(signal);
     const request = { method: 'POST', path: url.pathname, body: gzipSync(form) };
     const unsigned = {
       host: url.host,
@@ -34,7 +34,7 @@ export function openCloudWatch(
     };
     const { headers = {} } = aws4.sign({ ...request, service: 'monitoring', region, headers: unsigned }, credentials);
     const reply = await client.request({ ...request, headers, signal });
-    if (reply.status === 403) cache.forget(credentials);
+    if (reply.status === 403) cache.invalidate(credentials);
     return reply;
   };
   return new CloudWatch({ post, close: () => client.close() }, namespace);

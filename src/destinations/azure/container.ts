@@ -1,11 +1,11 @@
 import { createHmac } from 'node:crypto';
+import type { CredentialCache, CredentialSource } from '../../common/credential-cache.ts';
 import type { AzureEgress } from '../../config/settings.ts';
-import { CredentialCache } from '../credential-cache.ts';
-import { HttpClient, type HttpReply, type HttpRequest } from '../http-client/client.ts';
-import { encodePath, USER_AGENT } from '../http-client/request.ts';
-import { ServerClock } from '../http-client/server-clock.ts';
+import { cloudCredentials } from '../cloud-credentials.ts';
+import { encodePath, HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
+import { ServerClock } from '../../http/server-clock.ts';
 import type { Access } from './credentials.ts';
-import { NOT_PERMITTED, notFromAzure, Refusal } from './refusal.ts';
+import { NOT_PERMITTED, notFromAzure, AzureError } from './errors.ts';
 
 export type Headers = Record<string, string | undefined>;
 
@@ -25,7 +25,7 @@ const SIGNED_HEADERS = [
   ...['if-modified-since', 'if-match', 'if-none-match', 'if-unmodified-since', 'range'],
 ];
 
-/** Signed requests for the blobs of one container. It corrects its clock when told to. */
+/** Signed requests for the blobs of one container, with correction for clock skew. */
 export class Container {
   private readonly access: CredentialCache<Access>;
   private readonly clock = new ServerClock();
@@ -34,12 +34,12 @@ export class Container {
 
   constructor(
     private readonly settings: AzureEgress,
-    source: () => Promise<Access>,
+    source: CredentialSource<Access>,
   ) {
-    this.access = new CredentialCache<Access>('Azure', source);
+    this.access = cloudCredentials('Azure', source);
   }
 
-  /** Gives a successful reply, or throws a `Refusal`. */
+  /** Gives a successful reply, or throws a `AzureError`. */
   async request(request: BlobRequest, mayRepeat = true): Promise<HttpReply> {
     const { operation, method, signal } = request;
     const access = await this.currentAccess(signal);
@@ -49,11 +49,11 @@ export class Container {
       if (!reply.headers['x-ms-request-id']) throw notFromAzure(operation);
       return reply;
     }
-    const refusal = new Refusal(operation, reply);
-    // Reading is refused as a routine under a write-only signature.
+    const refusal = new AzureError(operation, reply);
+    // A write-only signature is always denied reads, which says nothing against the credentials.
     if (!refusal.denied || (method !== 'PUT' && refusal.code === NOT_PERMITTED)) throw refusal;
     if (mayRepeat && access.key && this.clock.correct(reply, offsetMs)) return this.request(request, false);
-    this.access.forget(access);
+    this.access.invalidate(access);
     throw refusal;
   }
 
@@ -66,8 +66,8 @@ export class Container {
     for (const client of this.clients.values()) client.close();
   }
 
-  private currentAccess(signal: AbortSignal): Access | Promise<Access> {
-    return this.access.peek(this.clock.now()) ?? this.access.fetch(signal);
+  private currentAccess(signal: AbortSignal): Promise<Access> {
+    return this.access.get(signal, this.clock.now());
   }
 
   private clientFor(endpoint: URL): HttpClient {

@@ -1,5 +1,6 @@
+import type { CredentialSource } from '../../common/credential-cache.ts';
 import { UsageError } from '../../common/errors.ts';
-import { type Credentials, egressSecret, SecretError, type SecretReader } from '../../common/secret.ts';
+import { type Credentials, egressCredentials, SecretError, type SecretReader } from '../../common/secret.ts';
 import type { AzureEgress } from '../../config/settings.ts';
 
 /** Where the account is, and one way to sign in to it. */
@@ -13,7 +14,7 @@ export interface Access {
 const WAYS = [['accountKey'], ['sasToken'], ['connectionString']] as const;
 
 /** Reads the credentials afresh on each call. With none in the settings, they are those of the Azure command line. */
-export function accessSource(settings: AzureEgress, secrets: SecretReader): () => Promise<Access> {
+export function accessSource(settings: AzureEgress, secrets: SecretReader): CredentialSource<Access> {
   const { env } = process;
   const ambient = {
     credentials: undefined,
@@ -28,11 +29,8 @@ export function accessSource(settings: AzureEgress, secrets: SecretReader): () =
         'AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN and AZURE_STORAGE_CONNECTION_STRING',
     );
   }
-  const secret = egressSecret(written, secrets, { anyOf: WAYS });
-  return async () => {
-    secret.refused();
-    return accessOf(settings, await secret.get());
-  };
+  const read = egressCredentials(written, secrets, { anyOf: WAYS });
+  return async (refresh) => accessOf(settings, await read(refresh));
 }
 
 export function accessOf(

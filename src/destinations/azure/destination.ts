@@ -7,10 +7,10 @@ import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName
 import { Container } from './container.ts';
 import { accessSource } from './credentials.ts';
 import { BLOCK_LIMITS, commitEmpty, putBlob, putBlocks } from './put.ts';
-import { hasCode, NOT_PERMITTED, notFromAzure } from './refusal.ts';
+import { hasCode, NOT_PERMITTED, notFromAzure } from './errors.ts';
 
 const MAX_NAME_LENGTH = 1024;
-/** The last is what a signature that may only create gets. */
+/** The codes for an existing name. A create-only signature gets the last one. */
 const TAKEN = ['BlobAlreadyExists', 'ConditionNotMet', 'UnauthorizedBlobOverwrite'];
 
 /** Block blobs in one container of Azure Blob Storage. */
@@ -28,8 +28,8 @@ export class AzureDestination implements Destination<Parts> {
     this.address = `${account}/${settings.container}`;
     this.container = new Container(settings, accessSource(settings, secrets));
     this.checks = {
-      blob: new ConditionCheck(settings.prefix, (empty) => putBlob(this.container, empty), isTakenRefusal),
-      blocks: new ConditionCheck(settings.prefix, (empty) => commitEmpty(this.container, empty), isTakenRefusal),
+      blob: new ConditionCheck(settings.prefix, (empty) => putBlob(this.container, empty), isNameTaken),
+      blocks: new ConditionCheck(settings.prefix, (empty) => commitEmpty(this.container, empty), isNameTaken),
     };
   }
 
@@ -47,7 +47,7 @@ export class AzureDestination implements Destination<Parts> {
         : await putBlob(container, upload);
       return md5 === 'taken' ? md5 : receiptOf(this.locate(name), 'md5', md5);
     } catch (error) {
-      if (!overwrite && isTakenRefusal(error)) return 'taken';
+      if (!overwrite && isNameTaken(error)) return 'taken';
       throw error;
     }
   }
@@ -107,6 +107,6 @@ export class AzureDestination implements Destination<Parts> {
   }
 }
 
-function isTakenRefusal(error: unknown): boolean {
+function isNameTaken(error: unknown): boolean {
   return hasCode(error, ...TAKEN);
 }

@@ -1,12 +1,12 @@
 import { hash } from 'node:crypto';
 import type { AzureEgress } from '../../config/settings.ts';
 import type { Range, Upload } from '../../engine/destination.ts';
-import type { BodySource } from '../http-client/client.ts';
-import { bodyOf } from '../http-client/request.ts';
-import { watched } from '../overlap.ts';
+import type { BodySource } from '../../http/client.ts';
+import { bodyOf } from '../request-body.ts';
+import { inBackground } from '../../common/wait.ts';
 import { type PartLimits, type Parts, plan, saveParts, sendParts } from '../parts.ts';
 import type { BlobRequest, Container, Headers } from './container.ts';
-import { hasCode } from './refusal.ts';
+import { hasCode } from './errors.ts';
 
 export const BLOCK_LIMITS: PartLimits = { minBytes: 256 * 1024, maxBytes: 4000 * 1024 ** 2, maxCount: 50_000 };
 
@@ -34,8 +34,8 @@ export async function putBlocks(
 ): Promise<Buffer | 'taken'> {
   let parts = plan(BLOCK_LIMITS, upload, blockSizeBytes, upload.checkpoint);
   const inherited = new Set(parts.tags.filter(Boolean));
-  // A first try hashes the file while its blocks travel. On a link that fails, that would be repeated for nothing.
-  const hashing = upload.checkpoint || upload.setbacks > 0 ? undefined : watched(upload.content.digest('md5'));
+  // A first attempt hashes the file while its blocks are sent. A retry waits, since it may fail before the commit.
+  const hashing = upload.checkpoint || upload.setbacks > 0 ? undefined : inBackground(upload.content.digest('md5'));
   for (;;) {
     parts = await sendParts(upload, parts, maxConcurrentBlocks, (range) => stage(container, upload, range));
     try {
@@ -45,7 +45,8 @@ export async function putBlocks(
       return md5;
     } catch (error) {
       if (!hasCode(error, 'InvalidBlockList')) throw error;
-      // Staged blocks go all at once: after an idle week, or when anyone commits to the name. Suspect the old first.
+      // Azure discards all staged blocks at once: after an idle week, or when anyone commits to the name. Resend the
+      // blocks of earlier attempts first.
       const onlyOld = inherited.size > 0;
       parts = { ...parts, tags: onlyOld ? parts.tags.map((id) => (inherited.has(id) ? '' : id)) : [] };
       await saveParts(upload, parts);
@@ -59,7 +60,7 @@ export function commitEmpty(container: Container, empty: Upload): Promise<void> 
   return commit(container, empty, [], hash('md5', '', 'buffer'));
 }
 
-/** The id holds the file's version, the place in it and the bytes' MD5, so no other writer's block can stand in. */
+/** A block's id holds the file's version, its offset and its MD5, so it cannot match another writer's block. */
 async function stage(container: Container, upload: Upload, range: Range): Promise<{ tag: string }> {
   const { size, mtimeMs } = upload.content;
   const payload = await payloadOf(upload, range);

@@ -5,22 +5,23 @@ import type { ConnectionOptions, TLSSocket } from 'node:tls';
 import { Client, FTPError, type FTPResponse } from 'basic-ftp';
 import { onAbort } from '../../common/abort.ts';
 import { codeOf, messageOf } from '../../common/errors.ts';
-import type { Credentials, Secret } from '../../common/secret.ts';
+import type { Credentials } from '../../common/secret.ts';
+import type { CredentialCache } from '../../common/credential-cache.ts';
 import type { FtpsEgress } from '../../config/settings.ts';
 import { Fault, type Write } from '../../engine/destination.ts';
-import { Download, into } from '../download.ts';
+import { Download, readInto } from '../../common/download.ts';
 import type { Caller, Connection } from '../pool.ts';
-import { connectResuming, secureContextFor } from '../tls.ts';
+import { connectResuming, secureContextFor } from '../../common/tls.ts';
 
 const DENIALS = [530, 532, 534, 550, 553];
 
-/** The server answered, and said no. */
-export class Refusal extends Fault {
+/** An error reply from the server. */
+export class FtpError extends Fault {
   constructor(
     readonly reply: number,
     message: string,
   ) {
-    // One code covers many causes, and only the system's own words tell those that are about one name.
+    // One code covers many causes. Only the text shows whether the error is specific to one name.
     const ofAName = /(is|not) a directory|name too long/i.test(message.slice(message.lastIndexOf(': ')));
     super(ofAName ? 'file' : 'outage', message, { denied: !ofAName && DENIALS.includes(reply) });
   }
@@ -30,7 +31,7 @@ export class Refusal extends Fault {
 export class FtpConnection implements Connection {
   /** The server computes SHA-256 for us. */
   hashes = false;
-  // Time limits are the engine's business.
+  // No time-out here: the engine detects stalls.
   private readonly client = new Client(0);
   private tls: ConnectionOptions = {};
   private data: TLSSocket | undefined;
@@ -39,7 +40,7 @@ export class FtpConnection implements Connection {
 
   static async open(
     settings: FtpsEgress,
-    login: Secret<Credentials<'username' | 'password'>>,
+    login: CredentialCache<Credentials<'username' | 'password'>>,
     signal: AbortSignal,
   ): Promise<FtpConnection> {
     const { host, explicitTls, caPath, port = explicitTls ? 21 : 990 } = settings;
@@ -69,8 +70,8 @@ export class FtpConnection implements Connection {
       return connection;
     } catch (cause) {
       connection.close();
-      // Anything but a network error may be mended in the secret.
-      if (codeOf(cause) === undefined) login.refused();
+      // Unless it was a network error, read the secret again: it may have been corrected.
+      if (codeOf(cause) === undefined) login.invalidate();
       const denied = cause instanceof FTPError && cause.code === 530;
       const untrusted = /self.signed|unable to (verify|get)/.test(messageOf(cause));
       const advice = untrusted ? ". Set caPath to the certificate of the server's authority" : '';
@@ -102,18 +103,16 @@ export class FtpConnection implements Connection {
   /** Gives the last reply. `onStart` is called if one before it says that a transfer begins. */
   async command(line: string, onStart?: () => void): Promise<FTPResponse> {
     try {
-      return (await withoutStacks(() =>
-        this.client.ftp.handle(line, (reply, task) => {
-          this.caller?.alive();
-          if (reply instanceof Error) task.reject(reply);
-          else if (reply.code >= 200) task.resolve(reply);
-          else onStart?.();
-        }),
-      )) as FTPResponse;
+      return (await this.client.ftp.handle(line, (reply, task) => {
+        this.caller?.alive();
+        if (reply instanceof Error) task.reject(reply);
+        else if (reply.code >= 200) task.resolve(reply);
+        else onStart?.();
+      })) as FTPResponse;
     } catch (cause) {
       this.caller?.signal.throwIfAborted();
       const message = `${line} failed: ${messageOf(cause)}`;
-      throw cause instanceof FTPError ? new Refusal(cause.code, message) : new Fault('outage', message, { cause });
+      throw cause instanceof FTPError ? new FtpError(cause.code, message) : new Fault('outage', message, { cause });
     }
   }
 
@@ -152,7 +151,7 @@ export class FtpConnection implements Connection {
       await this.command(line, () => void (moving ??= run()));
       await (moving ??= run());
     } catch (error) {
-      if (error instanceof Refusal || !failure) throw error;
+      if (error instanceof FtpError || !failure) throw error;
     } finally {
       socket.destroy();
       if (socket.authorized) await moving;
@@ -164,7 +163,7 @@ export class FtpConnection implements Connection {
     const download = new Download(write, (error) => this.data?.destroy(error as Error));
     const move = async (socket: TLSSocket): Promise<void> => {
       await finished(socket, { writable: false });
-      await download.taken;
+      await download.consumed;
     };
     return this.transfer(`RETR ${path}`, 0, move, download);
   }
@@ -173,7 +172,7 @@ export class FtpConnection implements Connection {
   private async openData(download: Download | undefined): Promise<TLSSocket> {
     const { ftp } = this.client;
     const { message } = await this.command(this.passiveCommand).catch((error: unknown) => {
-      if (!(error instanceof Refusal) || error.reply < 500) throw error;
+      if (!(error instanceof FtpError) || error.reply < 500) throw error;
       return this.command((this.passiveCommand = 'PASV'));
     });
     const [, whole, high, low] = /[|!]{3}(\d+)|,(\d+),(\d+)(?![\d,])/.exec(message) ?? [];
@@ -182,23 +181,12 @@ export class FtpConnection implements Connection {
     // Servers want to see the control connection's TLS session again.
     const session = ftp.tlsSessionStore ?? (ftp.socket as TLSSocket).getSession();
     // An upload is read too: session tickets arrive on it, and a close with any unread would reset it.
-    const reading = into((chunk) => download?.take(chunk, socket));
+    const reading = readInto((chunk) => download?.push(chunk, socket));
     const socket: TLSSocket = connectResuming(
       { ...this.tls, ...reading, host: ftp.socket.remoteAddress, port },
       session,
     );
     return (this.data = socket.setNoDelay().on('session', (next) => (ftp.tlsSessionStore = next)));
-  }
-}
-
-/** The library formats a stack trace for each command, which costs more than sending it. */
-function withoutStacks<Result>(call: () => Result): Result {
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = 0;
-  try {
-    return call();
-  } finally {
-    Error.stackTraceLimit = stackTraceLimit;
   }
 }
 

@@ -8,7 +8,7 @@ import { CannotResume, FtpSession } from './session.ts';
 
 const LIMITS = { connections: 8, usersEach: 1 };
 /** Finding out that a server does not resume costs a chunk, so it is remembered for a while. */
-const REMEMBER_MS = 3_600_000;
+const NO_RESUME_MS = 3_600_000;
 
 export function createFtpsDestination(settings: FtpsEgress, secrets: SecretReader): FileServerDestination {
   const login = egressSecret(settings, secrets, { anyOf: [['username', 'password']] });
@@ -20,7 +20,7 @@ export function createFtpsDestination(settings: FtpsEgress, secrets: SecretReade
         connection.serve(caller, () =>
           work(new FtpSession(connection, performance.now() < wholeUntil)).catch((error: unknown) => {
             if (!(error instanceof CannotResume)) throw error;
-            wholeUntil = performance.now() + REMEMBER_MS;
+            wholeUntil = performance.now() + NO_RESUME_MS;
             return work(new FtpSession(connection, true));
           }),
         ),

@@ -9,18 +9,18 @@ import {
   READ_BACK,
   type Proof,
   type Session,
-  type Whose,
+  type Origin,
 } from '../file-server.ts';
 import type { LockDirectories } from '../name-lock.ts';
-import { watched } from '../overlap.ts';
+import { inBackground } from '../../common/wait.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
 import { readBackDigest } from '../read-back.ts';
-import { Refusal, type FtpConnection } from './connection.ts';
+import { FtpError, type FtpConnection } from './connection.ts';
 
 /** A server is silent while it hashes, and a larger file might keep it so past the time limit. */
 const HASH_LIMIT = 1024 ** 3;
-/** A write ends only when all of it has left, so a thin link needs small ones to show that it moves. */
-const CAREFUL_WRITE = 32 * 1024;
+/** A write completes only once all of it is sent, so a slow link needs small writes to show progress. */
+const SMALL_WRITE = 32 * 1024;
 /** The server can work on one while the next is encrypted. */
 const USUAL_WRITE = 256 * 1024;
 
@@ -61,15 +61,15 @@ export class FtpSession implements Session {
    * Servers cache a hash by name and time, so it can be stale. It is taken only as proof of our own part, whose name is
    * unique, and a mismatch is checked by reading.
    */
-  async compare(upload: Upload, path: string, whose: Whose): Promise<Proof | undefined> {
+  async compare(upload: Upload, path: string, origin: Origin): Promise<Proof | undefined> {
     const { content } = upload;
-    const byHash = this.connection.hashes && whose === 'ours' && content.size <= HASH_LIMIT;
+    const byHash = this.connection.hashes && origin === 'ours' && content.size <= HASH_LIMIT;
     const asking = byHash ? this.hashOf(path) : undefined;
     // We hash while the server does, but its reply is awaited first: the connection must not be left in mid-command.
-    const hashing = asking && watched(content.digest('sha256'));
+    const hashing = asking && inBackground(content.digest('sha256'));
     const theirs = await asking;
     if (theirs && theirs === (await hashing)?.toString('hex')) return { checksum: `sha256:${theirs}` };
-    const reading = readBackDigest(upload, READ_BACK[whose], (write) => this.connection.retrieve(path, write));
+    const reading = readBackDigest(upload, READ_BACK[origin], (write) => this.connection.retrieve(path, write));
     return (await (theirs ? reading.catch(ifDenied(false)) : reading)) ? {} : undefined;
   }
 
@@ -139,7 +139,7 @@ export class FtpSession implements Session {
         return send(upload, range, socket);
       });
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof FtpError)) throw error;
       if (isFull(error)) throw new NoSpace(error.message);
       if (transfer.begun || error.reply < 450) throw error;
       if (range.start > 0) throw new CannotResume(error.message);
@@ -159,7 +159,7 @@ export class FtpSession implements Session {
 }
 
 async function send(upload: Upload, range: Range, socket: TLSSocket): Promise<void> {
-  const step = upload.setbacks > 0 ? CAREFUL_WRITE : USUAL_WRITE;
+  const step = upload.setbacks > 0 ? SMALL_WRITE : USUAL_WRITE;
   await upload.pump(async (chunk) => {
     for (let offset = 0; offset < chunk.length; offset += step) {
       await new Promise<void>((resolve, reject) =>
@@ -172,12 +172,12 @@ async function send(upload: Upload, range: Range, socket: TLSSocket): Promise<vo
 }
 
 /** vsftpd has only 451 "Failure writing to local file" for it. */
-function isFull({ reply, message }: Refusal): boolean {
+function isFull({ reply, message }: FtpError): boolean {
   return reply === 452 || reply === 552 || /No space left|quota exceeded|writing to local file/i.test(message);
 }
 
 /** For `.catch()`: a lasting refusal gives undefined, since FTP has one code for "missing" and "forbidden". */
 function unlessRefused(error: unknown): undefined {
-  if (!(error instanceof Refusal) || error.reply < 500) throw error;
+  if (!(error instanceof FtpError) || error.reply < 500) throw error;
   return undefined;
 }

@@ -1,8 +1,8 @@
+import type { CredentialCache, CredentialSource } from '../../common/credential-cache.ts';
 import type { GcsEgress } from '../../config/settings.ts';
-import { CredentialCache } from '../credential-cache.ts';
-import { HttpClient, type HttpReply, type HttpRequest } from '../http-client/client.ts';
-import { USER_AGENT } from '../http-client/request.ts';
-import { documentOf, notFromGoogle, Refusal } from './refusal.ts';
+import { cloudCredentials } from '../cloud-credentials.ts';
+import { HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
+import { documentOf, notFromGoogle, GcsError } from './errors.ts';
 import type { Token } from './token.ts';
 
 /** What we use of an object's metadata. Digests are in base64, and a composed object has no MD5. */
@@ -15,7 +15,7 @@ export interface StoredObject {
 
 export const RESUME_INCOMPLETE = 308;
 
-/** Requests to the JSON API for one bucket. Each gives a successful reply, or throws a `Refusal`. */
+/** Requests to the JSON API for one bucket. Each gives a successful reply, or throws a `GcsError`. */
 export class Bucket {
   readonly endpoint: URL;
   private readonly tokens: CredentialCache<Token>;
@@ -23,10 +23,10 @@ export class Bucket {
 
   constructor(
     private readonly settings: GcsEgress,
-    source: () => Promise<Token>,
+    source: CredentialSource<Token>,
   ) {
     this.endpoint = new URL(settings.endpointUrl);
-    this.tokens = new CredentialCache('Google', source);
+    this.tokens = cloudCredentials('Google', source);
   }
 
   objectPath(name: string): string {
@@ -40,24 +40,24 @@ export class Bucket {
   }
 
   async request(operation: string, request: HttpRequest): Promise<HttpReply> {
-    const token = this.tokens.peek(Date.now()) ?? (await this.tokens.fetch(request.signal));
+    const token = await this.tokens.get(request.signal);
     const headers = { ...request.headers, authorization: token.authorization };
     try {
       return await this.requestBare(operation, { ...request, headers });
     } catch (error) {
-      // Reading is refused as a routine under a write-only role.
-      const refused = error instanceof Refusal && error.denied && (error.status === 401 || request.method !== 'GET');
-      if (refused) this.tokens.forget(token);
+      // A write-only role is always denied reads, which says nothing against the token.
+      const refused = error instanceof GcsError && error.denied && (error.status === 401 || request.method !== 'GET');
+      if (refused) this.tokens.invalidate(token);
       throw error;
     }
   }
 
-  /** For a session, whose address is its authority. */
+  /** A request without a token, for an upload session: its URL is its credential. */
   async requestBare(operation: string, request: HttpRequest): Promise<HttpReply> {
     const headers = { ...request.headers, 'user-agent': USER_AGENT };
     const reply = await (this.http ??= new HttpClient(this.endpoint)).request({ ...request, headers });
     if (reply.status < 300 || (reply.status === RESUME_INCOMPLETE && request.method === 'PUT')) return reply;
-    throw new Refusal(operation, reply);
+    throw new GcsError(operation, reply);
   }
 
   close(): void {

@@ -5,7 +5,7 @@ import { ConditionCheck } from '../condition-check.ts';
 import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
 import { Bucket, objectIn, type StoredObject } from './bucket.ts';
 import { crc32cOf, insert } from './insert.ts';
-import { hasStatus, notFromGoogle, Refusal } from './refusal.ts';
+import { hasStatus, notFromGoogle, GcsError } from './errors.ts';
 import { cancel, chunkSize, finish, NO_OBJECT, open, progressOf, type Session } from './session.ts';
 import { tokenSource } from './token.ts';
 
@@ -15,7 +15,7 @@ const MAX_NAME_BYTES = 1024;
 export class GcsDestination implements Destination<Session> {
   readonly address: string;
   private readonly bucket: Bucket;
-  /** Google's own service needs none. */
+  /** Undefined for Google's own service, which honours conditions. */
   private readonly checks: Record<'insert' | 'session', ConditionCheck> | undefined;
 
   constructor(
@@ -34,7 +34,7 @@ export class GcsDestination implements Destination<Session> {
       throw new Fault('permanent', `Cloud Storage takes no name with a line break, or over ${MAX_NAME_BYTES} bytes`);
     }
     const outcome = await this.publish(upload, overwrite ? undefined : NO_OBJECT).catch((error: unknown) => {
-      if (!overwrite && isTakenRefusal(error)) return 'taken' as const;
+      if (!overwrite && isNameTaken(error)) return 'taken' as const;
       throw error;
     });
     if (outcome !== 'taken') return receiptOf(this.locate(name), 'crc32c', await upload.content.digest('crc32c'));
@@ -126,11 +126,11 @@ function checksOf(bucket: Bucket, prefix: string): Record<'insert' | 'session', 
   const inSession = async (empty: Upload<Session>): Promise<unknown> =>
     finish(bucket, empty, await open(bucket, empty, NO_OBJECT), 0, 0);
   return {
-    insert: new ConditionCheck(prefix, (empty) => insert(bucket, empty, NO_OBJECT), isTakenRefusal),
-    session: new ConditionCheck(prefix, inSession, isTakenRefusal),
+    insert: new ConditionCheck(prefix, (empty) => insert(bucket, empty, NO_OBJECT), isNameTaken),
+    session: new ConditionCheck(prefix, inSession, isNameTaken),
   };
 }
 
-function isTakenRefusal(error: unknown): boolean {
-  return error instanceof Refusal && error.taken;
+function isNameTaken(error: unknown): boolean {
+  return error instanceof GcsError && error.taken;
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Upload } from '../../engine/destination.ts';
-import type { BodySource } from '../http-client/client.ts';
-import { gathered, streamed, suitsOneWrite } from '../http-client/request.ts';
+import type { BodySource } from '../../http/client.ts';
+import { bufferedBody, streamedBody, fitsOneWrite } from '../request-body.ts';
 import { type Bucket, objectIn, type StoredObject } from './bucket.ts';
 
 /** Sends a file in one request, behind metadata that holds the CRC32C for the service to check. */
@@ -13,11 +13,11 @@ export async function insert(bucket: Bucket, upload: Upload, generation: string 
   const part = (type: string): string => `--${boundary}\r\ncontent-type: ${type}\r\n\r\n`;
   const opening = Buffer.from(`${part('application/json')}${metadata}\r\n${part('application/octet-stream')}`);
   const closing = Buffer.from(`\r\n--${boundary}--\r\n`);
-  const body: Buffer | BodySource = suitsOneWrite(upload, range)
-    ? Buffer.concat([opening, await gathered(upload, range), closing])
+  const body: Buffer | BodySource = fitsOneWrite(upload, range)
+    ? Buffer.concat([opening, await bufferedBody(upload, range), closing])
     : async (write) => {
         await write(opening);
-        await streamed(upload, range)(write);
+        await streamedBody(upload, range)(write);
         await write(closing);
       };
   const headers = {

@@ -1,16 +1,15 @@
 import { Fault, type Upload } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
-import { streamed } from '../http-client/request.ts';
-import { progressSaver } from '../overlap.ts';
-import { shrink } from '../parts.ts';
+import type { HttpReply } from '../../http/client.ts';
+import { streamedBody } from '../request-body.ts';
+import { progressSaver, shrink } from '../checkpoints.ts';
 import { type Bucket, objectIn, RESUME_INCOMPLETE, type StoredObject } from './bucket.ts';
 import { crc32cOf } from './insert.ts';
-import { hasStatus, notFromGoogle, Refusal } from './refusal.ts';
+import { hasStatus, notFromGoogle, GcsError } from './errors.ts';
 
 /** A resumable upload. Whoever knows its path can write to it, so that is never shown. */
 export interface Session {
   readonly path: string;
-  /** It is to replace a damaged object of our own. */
+  /** The upload replaces a damaged object that we wrote. */
   readonly repairs?: boolean;
 }
 
@@ -50,7 +49,7 @@ export async function progressOf(
   { path }: Session,
 ): Promise<number | StoredObject | undefined> {
   try {
-    // With the size given, the question itself could finish the upload, unchecked.
+    // With the size given, this status request could complete the upload without a checksum.
     const headers = { 'content-range': 'bytes */*' };
     return progressIn(await bucket.requestBare('a status request', { method: 'PUT', path, headers, signal }));
   } catch (error) {
@@ -80,10 +79,10 @@ export async function finish(
     };
     if (end === size && !session.repairs && (await takenMeanwhile?.())) return 'taken';
     upload.assertUnchanged();
-    const request = { method: 'PUT', path: session.path, headers, body: streamed(upload, { start, end }), signal };
+    const request = { method: 'PUT', path: session.path, headers, body: streamedBody(upload, { start, end }), signal };
     const progress = progressIn(await bucket.requestBare('a chunk', request));
     if (typeof progress === 'object') return progress;
-    // It may keep less than it was sent.
+    // The server may persist less than it was sent.
     if (progress <= start || progress > end) throw new Fault('outage', 'Cloud Storage did not keep a chunk');
     await save(session, (start = progress));
   }
@@ -93,7 +92,7 @@ export async function cancel(bucket: Bucket, { path }: Session, signal: AbortSig
   try {
     await bucket.requestBare('a cancellation', { method: 'DELETE', path, headers: { 'content-length': 0 }, signal });
   } catch (error) {
-    if (!hasStatus(error, ...GONE) && !(error instanceof Refusal && error.taken)) throw error;
+    if (!hasStatus(error, ...GONE) && !(error instanceof GcsError && error.taken)) throw error;
   }
 }
 

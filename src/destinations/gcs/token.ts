@@ -1,12 +1,13 @@
 import { sign } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
+import type { CredentialSource } from '../../common/credential-cache.ts';
 import { UsageError } from '../../common/errors.ts';
-import { type Credentials, egressSecret, type Secret, SecretError, type SecretReader } from '../../common/secret.ts';
+import { type Credentials, egressCredentials, SecretError, type SecretReader } from '../../common/secret.ts';
 import type { GcsEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
-import { HttpClient } from '../http-client/client.ts';
-import { ServerClock } from '../http-client/server-clock.ts';
-import { documentOf } from './refusal.ts';
+import { HttpClient } from '../../http/client.ts';
+import { ServerClock } from '../../http/server-clock.ts';
+import { documentOf } from './errors.ts';
 
 export interface Token {
   /** Undefined for anonymous access. */
@@ -25,36 +26,35 @@ const LIFETIME_SECS = 3600;
 const EXCHANGE_TIMEOUT_MS = 60_000;
 
 /** Reads the credentials afresh on each call, and exchanges a service-account key for a token. */
-export function tokenSource(settings: GcsEgress, secrets: SecretReader): () => Promise<Token> {
+export function tokenSource(settings: GcsEgress, secrets: SecretReader): CredentialSource<Token> {
   if (settings.anonymous) return () => Promise.resolve({});
   const { env } = process;
   const ambient = {
     accessToken: env.GOOGLE_OAUTH_ACCESS_TOKEN,
     serviceAccountKeyFile: env.GOOGLE_APPLICATION_CREDENTIALS,
   };
-  const secret = secretIn(settings, secrets) ?? secretIn(ambient, secrets);
-  if (!secret) {
+  const read = sourceIn(settings, secrets) ?? sourceIn(ambient, secrets);
+  if (!read) {
     throw new UsageError(
       `egress ${settings.name} needs credentials, serviceAccountKeyFile, serviceAccountKey, accessToken or anonymous, ` +
         'or one of the variables GOOGLE_APPLICATION_CREDENTIALS and GOOGLE_OAUTH_ACCESS_TOKEN',
     );
   }
   const clock = new ServerClock();
-  return async () => {
-    secret.refused();
-    const held = await secret.get();
-    return held.accessToken ? { authorization: `Bearer ${held.accessToken.trim()}` } : exchange(held, clock);
+  return async (refresh) => {
+    const found = await read(refresh);
+    return found.accessToken ? { authorization: `Bearer ${found.accessToken.trim()}` } : exchange(found, clock);
   };
 }
 
-function secretIn(place: Partial<GcsEgress>, secrets: SecretReader): Secret<Credentials<Key>> | undefined {
+function sourceIn(place: Partial<GcsEgress>, secrets: SecretReader): CredentialSource<Credentials<Key>> | undefined {
   const { credentials, accessToken, serviceAccountKey: text, serviceAccountKeyFile: file } = place;
-  const keyFrom = ($secret: string, read: SecretReader): Secret<Credentials<Key>> =>
-    egressSecret({ credentials: { $secret } }, read, SHAPE);
-  if (credentials) return egressSecret(place, secrets, SHAPE);
+  const keyFrom = ($secret: string, read: SecretReader): CredentialSource<Credentials<Key>> =>
+    egressCredentials({ credentials: { $secret } }, read, SHAPE);
+  if (credentials) return egressCredentials(place, secrets, SHAPE);
   if (text) return keyFrom('serviceAccountKey', () => Promise.resolve(text));
   if (file) return keyFrom(file, () => readFile(file, 'utf8'));
-  return accessToken ? egressSecret(place, secrets, SHAPE) : undefined;
+  return accessToken ? egressCredentials(place, secrets, SHAPE) : undefined;
 }
 
 async function exchange(key: Credentials<Key>, clock: ServerClock, mayRepeat = true): Promise<Token> {

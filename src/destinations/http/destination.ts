@@ -6,8 +6,8 @@ import { Fault, type Destination, type Receipt, type Upload } from '../../engine
 import { NameLocks } from '../name-lock.ts';
 import { PartFiles, type PartFile } from '../part-file.ts';
 import { Endpoint } from './endpoint.ts';
-import { isBusy, isGone, Refusal, succeeded } from './refusal.ts';
-import { Remote, type Match, type Traits } from './remote.ts';
+import { isBusy, isGone, HttpError, succeeded } from './errors.ts';
+import { Remote, type Match, type Capabilities } from './remote.ts';
 import { Staged, Unsupported } from './staged.ts';
 import { sendWhole, type Unconfirmed } from './whole.ts';
 
@@ -19,7 +19,7 @@ type Checkpoint = PartFile | Unconfirmed;
 export class HttpDestination implements Destination<Checkpoint> {
   readonly address: string;
   private readonly endpoint: Endpoint;
-  private readonly traits: Traits = {};
+  private readonly capabilities: Capabilities = {};
   private readonly locks = new NameLocks();
   private readonly inRanges: PartFiles;
   private readonly inOnePiece = new PartFiles(Number.MAX_SAFE_INTEGER, undefined, this.locks);
@@ -33,7 +33,7 @@ export class HttpDestination implements Destination<Checkpoint> {
     this.endpoint = new Endpoint(settings, secrets);
     this.address = this.endpoint.address;
     this.inRanges = new PartFiles(Math.max(MIN_CHUNK_BYTES, settings.chunkBytes), undefined, this.locks);
-    if (settings.method === 'POST' || !settings.resumable) this.traits.staging = false;
+    if (settings.method === 'POST' || !settings.resumable) this.capabilities.staging = false;
   }
 
   locate(name: string): string {
@@ -56,10 +56,10 @@ export class HttpDestination implements Destination<Checkpoint> {
 
   compare(upload: Upload<Checkpoint>): Promise<Receipt | 'different' | 'unknown'> {
     return this.signedIn(upload.signal, async (remote) => {
-      const sight = await remote.look(upload.name);
-      if (sight.is === 'blind') return 'unknown';
+      const lookup = await remote.look(upload.name);
+      if (lookup.is === 'blind') return 'unknown';
       const { size } = upload.content;
-      if (sight.is === 'absent' || (sight.size ?? size) !== size) return 'different';
+      if (lookup.is === 'absent' || (lookup.size ?? size) !== size) return 'different';
       const verdict = await remote.holds(upload, upload.name, 'sha256');
       if (verdict && 'status' in verdict) return isGone(verdict) ? 'different' : 'unknown';
       return verdict ? { location: this.locate(upload.name), ...verdict } : 'different';
@@ -76,9 +76,9 @@ export class HttpDestination implements Destination<Checkpoint> {
     return this.signedIn(signal, async (remote) => {
       const name = randomUUID();
       const reply = await remote.ask('HEAD', name);
-      if (reply.status === 401) throw new Refusal('HEAD', reply);
-      const sight = await remote.look(name);
-      if (sight.is === 'blind') return `reachable, but files cannot be read back: ${sight.why}`;
+      if (reply.status === 401) throw new HttpError('HEAD', reply);
+      const lookup = await remote.look(name);
+      if (lookup.is === 'blind') return `reachable, but files cannot be read back: ${lookup.why}`;
       return (await offersWebDav(remote)) ? 'a WebDAV server that accepts the login' : 'reachable and readable';
     });
   }
@@ -93,8 +93,8 @@ export class HttpDestination implements Destination<Checkpoint> {
     const { method, checksumAlgorithm } = this.settings;
     const proof = verify === 'size' ? verify : checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
     if (checkpoint && !('path' in checkpoint)) return sendWhole(remote, upload, checkpoint, { method, proof });
-    if (this.traits.staging !== false && (checkpoint || (await this.canStage(remote, upload.name)))) {
-      const parts = this.traits.ranges === false ? this.inOnePiece : this.inRanges;
+    if (this.capabilities.staging !== false && (checkpoint || (await this.canStage(remote, upload.name)))) {
+      const parts = this.capabilities.ranges === false ? this.inOnePiece : this.inRanges;
       const staged = new Staged(remote, upload, proof);
       return (await parts.send(upload as Upload<PartFile>, upload.name, staged)) && staged.match;
     }
@@ -111,10 +111,10 @@ export class HttpDestination implements Destination<Checkpoint> {
 
   private async signedIn<Result>(signal: AbortSignal, action: (remote: Remote) => Promise<Result>): Promise<Result> {
     try {
-      return await action(new Remote(this.endpoint, this.traits, await this.endpoint.signIn(signal)));
+      return await action(new Remote(this.endpoint, this.capabilities, await this.endpoint.signIn(signal)));
     } catch (error) {
       if (error instanceof Fault && error.kind === 'outage') this.webDav = undefined;
-      if (error instanceof Fault && error.denied) this.endpoint.refused();
+      if (error instanceof Fault && error.denied) this.endpoint.invalidateCredentials();
       throw error;
     }
   }
@@ -122,6 +122,6 @@ export class HttpDestination implements Destination<Checkpoint> {
 
 async function offersWebDav(remote: Remote): Promise<boolean> {
   const reply = await remote.ask('OPTIONS', '');
-  if (isBusy(reply)) throw new Refusal('OPTIONS', reply);
+  if (isBusy(reply)) throw new HttpError('OPTIONS', reply);
   return succeeded(reply) && reply.headers.dav !== undefined;
 }

@@ -2,11 +2,11 @@ import { readFile } from 'node:fs/promises';
 import type { OutgoingHttpHeaders } from 'node:http';
 import { unescape } from 'node:querystring';
 import { messageOf } from '../../common/errors.ts';
-import { egressSecret, Secret, type Credentials, type SecretReader } from '../../common/secret.ts';
+import { egressSecret, type Credentials, type SecretReader } from '../../common/secret.ts';
+import { CredentialCache } from '../../common/credential-cache.ts';
 import type { HttpEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
-import { HttpClient, type HttpReply, type HttpRequest } from '../http-client/client.ts';
-import { encodePath, USER_AGENT } from '../http-client/request.ts';
+import { encodePath, HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
 
 export type Details = Partial<Pick<HttpRequest, 'headers' | 'body' | 'download' | 'alive'>>;
 
@@ -24,8 +24,8 @@ export class Endpoint {
   private readonly url: URL;
   private readonly root: string;
   private readonly headers: OutgoingHttpHeaders;
-  private readonly credentials: Secret<Credentials<'bearerToken' | 'username' | 'password'>>;
-  private readonly trust: Secret<Buffer | undefined>;
+  private readonly credentials: CredentialCache<Credentials<'bearerToken' | 'username' | 'password'>>;
+  private readonly trust: CredentialCache<Buffer | undefined>;
   private client: HttpClient | undefined;
 
   constructor(settings: HttpEgress, secrets: SecretReader) {
@@ -38,7 +38,7 @@ export class Endpoint {
     this.credentials = egressSecret({ ...user, ...settings }, secrets, {
       anyOf: [['bearerToken'], ['username', 'password']],
     });
-    this.trust = new Secret(() => readAuthority(settings.caPath));
+    this.trust = new CredentialCache(() => readAuthority(settings.caPath));
   }
 
   locate(name: string): string {
@@ -65,7 +65,7 @@ export class Endpoint {
         if (!to) break;
         const next = { ...request, path: to.pathname + to.search };
         if (to.origin === this.url.origin) reply = await client.request(next);
-        else reply = await askStranger(to, ca, { ...next, headers: details.headers ?? {} });
+        else reply = await askOtherOrigin(to, ca, { ...next, headers: details.headers ?? {} });
         from = to.href;
       }
       return reply;
@@ -77,8 +77,8 @@ export class Endpoint {
     return this.pathOf(name).replace(/[^/]+\/*$/, '');
   }
 
-  refused(): void {
-    this.credentials.refused();
+  invalidateCredentials(): void {
+    this.credentials.invalidate();
   }
 
   close(): void {
@@ -111,7 +111,7 @@ function redirection(method: string, from: string, { status, headers: { location
   return reads && (to.protocol === 'https:' || to.protocol === here.protocol) ? to : undefined;
 }
 
-async function askStranger(url: URL, ca: Buffer | undefined, request: HttpRequest): Promise<HttpReply> {
+async function askOtherOrigin(url: URL, ca: Buffer | undefined, request: HttpRequest): Promise<HttpReply> {
   const client = new HttpClient(new URL(url.origin), ca);
   try {
     return await client.request(request);

@@ -1,27 +1,30 @@
 import { randomUUID } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
 import { Fault, type Range, type Receipt, type Upload, type Write } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
-import { bodyOf } from '../http-client/request.ts';
+import type { HttpReply } from '../../http/client.ts';
+import { bodyOf } from '../request-body.ts';
 import type { LockDirectories } from '../name-lock.ts';
 import { readBackDigest } from '../read-back.ts';
 import type { Ask, Details, Endpoint } from './endpoint.ts';
-import { answered, isBusy, isGone, Refusal, succeeded } from './refusal.ts';
+import { answered, isBusy, isGone, HttpError, succeeded } from './errors.ts';
 
-/** What the server has shown of itself since the start. */
-export interface Traits {
-  /** It lets us look at names, so a later refusal to is an outage. */
+/** What the server supports, as learned since the start. */
+export interface Capabilities {
+  /** A look-up has succeeded, so a later denial is an outage. */
   readable?: true;
-  /** It takes a hidden file, shows it and moves it. */
+  /** It can store a hidden file, serve it and MOVE it. */
   staging?: boolean;
   ranges?: boolean;
-  /** It shows nothing and returns no digest. */
-  unprovable?: true;
+  /** It denies reads and returns no digest. */
+  unverifiable?: true;
   warned?: true;
 }
 
-/** `stamp` tells one writing of a name from the next. `blind` says why there is no telling. */
-export type Sight =
+/**
+ * The result of a look-up. `stamp` changes when the file is rewritten. `blind` means that the server does not tell, and
+ * says why.
+ */
+export type Lookup =
   { is: 'absent' } | { is: 'present'; size: number | undefined; stamp: string } | { is: 'blind'; why: string };
 
 export type Proof = 'size' | 'crc32c' | 'sha256';
@@ -33,11 +36,11 @@ export function sha256Match(digest: Buffer): Match {
   return { checksum: `sha256:${digest.toString('hex')}` };
 }
 
-/** Above this, a file waits for consent, so that a refusal does not cost its bytes. */
+/** Above this size, a request waits for 100-continue, so that a refusal does not waste the body. */
 export const LARGE_BYTES = 256 * 1024;
 
 const AS_STORED = { 'accept-encoding': 'identity', 'cache-control': 'no-cache' };
-const NOT_FOR_US = [400, 401, 403, 405, 501];
+const READ_REFUSED = [400, 401, 403, 405, 501];
 
 /** The server, as one attempt sees it. */
 export class Remote {
@@ -50,37 +53,37 @@ export class Remote {
 
   constructor(
     readonly endpoint: Endpoint,
-    readonly traits: Traits,
+    readonly capabilities: Capabilities,
     readonly ask: Ask,
   ) {}
 
-  async look(name: string): Promise<Sight> {
-    const sight = await this.head(name);
-    if (sight.is !== 'present') return sight;
+  async look(name: string): Promise<Lookup> {
+    const lookup = await this.head(name);
+    if (lookup.is !== 'present') return lookup;
     const unused = name.replace(/[^/]*$/, randomUUID());
     // The first answer may have come from a portal that has let us through since.
     if ((await this.head(unused)).is === 'absent') return this.head(name);
     const why = 'every name seems to exist, as behind a login page';
-    if (this.traits.readable) throw new Fault('outage', `Cannot look at the server: ${why}`, { denied: true });
+    if (this.capabilities.readable) throw new Fault('outage', `Cannot look at the server: ${why}`, { denied: true });
     return { is: 'blind', why };
   }
 
-  /** Takes the server's word, which `look` does not. */
-  async head(name: string): Promise<Sight> {
+  /** One HEAD request. Unlike `look`, it does not check for a server that claims that every name exists. */
+  async head(name: string): Promise<Lookup> {
     const reply = await this.ask('HEAD', name, { headers: AS_STORED });
     const { status, headers } = reply;
     if (isGone(reply)) {
-      this.traits.readable = true;
+      this.capabilities.readable = true;
       return { is: 'absent' };
     }
     if (succeeded(reply) || status === 301) {
       const length = headers['content-length'];
-      // A directory is as long as no file.
+      // A directory gets the size -1, which matches no file.
       const size = status === 301 ? -1 : length === undefined ? undefined : Number(length);
       // Apache's tag is weak during a file's first second.
       return { is: 'present', size, stamp: [headers.etag?.replace('W/', ''), headers['last-modified'], size].join() };
     }
-    if (this.traits.readable || !NOT_FOR_US.includes(status)) throw new Refusal('HEAD', reply);
+    if (this.capabilities.readable || !READ_REFUSED.includes(status)) throw new HttpError('HEAD', reply);
     return { is: 'blind', why: answered('HEAD', reply) };
   }
 
@@ -98,8 +101,8 @@ export class Remote {
       const digest = await readBackDigest(upload, by, fetch);
       if (succeeded(reply)) return digest !== undefined && (by === 'sha256' ? sha256Match(digest) : {});
     }
-    if (isGone(reply) || NOT_FOR_US.includes(reply.status)) return reply;
-    throw new Refusal(method, reply);
+    if (isGone(reply) || READ_REFUSED.includes(reply.status)) return reply;
+    throw new HttpError(method, reply);
   }
 
   /** Sends a range of the content. A body that ends the file is cut short if the source has changed. */
@@ -134,12 +137,12 @@ export class Remote {
   /** For hidden names only. */
   async remove(name: string): Promise<void> {
     const reply = await this.ask('DELETE', name);
-    if (!succeeded(reply) && !isGone(reply)) throw new Refusal('DELETE', reply);
+    if (!succeeded(reply) && !isGone(reply)) throw new HttpError('DELETE', reply);
   }
 
   private async accepts(method: string, name: string, details?: Details): Promise<boolean> {
     const reply = await this.ask(method, name, details);
-    if (isBusy(reply)) throw new Refusal(method, reply);
+    if (isBusy(reply)) throw new HttpError(method, reply);
     return succeeded(reply);
   }
 }

@@ -1,11 +1,11 @@
 import { Fault, type Range, type Upload } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
+import type { HttpReply } from '../../http/client.ts';
 import type { LockDirectories } from '../name-lock.ts';
 import type { FileSystem, PartFile, PartWriter } from '../part-file.ts';
-import { answered, isGone, Refusal, succeeded } from './refusal.ts';
+import { answered, isGone, HttpError, succeeded } from './errors.ts';
 import { LARGE_BYTES, type Match, type Proof, type Remote } from './remote.ts';
 
-/** The server can do less than was thought. Its traits now say so, and the upload starts again. */
+/** The server lacks a feature. Its capabilities have been updated, and the upload must start again. */
 export class Unsupported extends Error {}
 
 /** A WebDAV server as a place for part files. */
@@ -29,9 +29,9 @@ export class Staged implements FileSystem {
   }
 
   async open({ path, length }: PartFile): Promise<PartWriter> {
-    const sight = length > 0 && this.remote.traits.ranges !== false ? await this.remote.head(path) : undefined;
+    const lookup = length > 0 && this.remote.capabilities.ranges !== false ? await this.remote.head(path) : undefined;
     // Apache fills a gap before a range with zeros.
-    const start = sight?.is === 'present' && (sight.size ?? 0) >= length ? length : 0;
+    const start = lookup?.is === 'present' && (lookup.size ?? 0) >= length ? length : 0;
     return { start, append: (range) => this.append(path, range) };
   }
 
@@ -56,7 +56,7 @@ export class Staged implements FileSystem {
     }
     if (reply.status === 405 || reply.status === 501) return this.giveUpStaging(part, answered('MOVE', reply));
     // 207 lists what failed.
-    if (!succeeded(reply) || reply.status === 207) throw new Refusal('MOVE', reply);
+    if (!succeeded(reply) || reply.status === 207) throw new HttpError('MOVE', reply);
     return true;
   }
 
@@ -65,7 +65,7 @@ export class Staged implements FileSystem {
   }
 
   isFull(error: unknown): boolean {
-    return error instanceof Refusal && error.status === 507;
+    return error instanceof HttpError && error.status === 507;
   }
 
   private async append(part: string, range: Range): Promise<void> {
@@ -74,26 +74,26 @@ export class Staged implements FileSystem {
     const { start, end } = range;
     // A checkpoint past the start is itself the proof that ranges were honoured.
     if (start === 0 && end < size) {
-      remote.traits.ranges ??= await this.honoursRanges(part);
-      if (!remote.traits.ranges) throw new Unsupported('it does not take ranges');
+      remote.capabilities.ranges ??= await this.honoursRanges(part);
+      if (!remote.capabilities.ranges) throw new Unsupported('it does not take ranges');
     }
     const headers = start > 0 ? { 'content-range': `bytes ${start}-${end - 1}/${size}` } : {};
     const reply = await remote.send(upload, 'PUT', part, range, headers);
     if (start > 0 && !(await this.tookRange(part, reply.status, end === size ? size : undefined))) {
-      remote.traits.ranges = false;
+      remote.capabilities.ranges = false;
       throw new Unsupported('it no longer takes ranges');
     }
-    if (!succeeded(reply)) throw new Refusal('PUT', reply);
+    if (!succeeded(reply)) throw new HttpError('PUT', reply);
   }
 
   /** Two bytes, sent one at a time. A server that ignores ranges keeps only the second. */
   private async honoursRanges(part: string): Promise<boolean> {
     const body = Buffer.alloc(1);
     const first = await this.remote.write('PUT', part, { body });
-    if (!succeeded(first)) throw new Refusal('PUT', first);
+    if (!succeeded(first)) throw new HttpError('PUT', first);
     const second = await this.remote.ask('PUT', part, { body, headers: { 'content-range': 'bytes 1-1/2' } });
     if (!(await this.tookRange(part, second.status, 2))) return false;
-    if (!succeeded(second)) throw new Refusal('PUT', second);
+    if (!succeeded(second)) throw new HttpError('PUT', second);
     return true;
   }
 
@@ -101,15 +101,15 @@ export class Staged implements FileSystem {
   private async tookRange(part: string, status: number, size: number | undefined): Promise<boolean> {
     if ([400, 405, 416, 501].includes(status)) return false;
     if (status >= 300 || size === undefined) return true;
-    const sight = await this.remote.head(part);
-    return sight.is === 'present' && sight.size === size;
+    const lookup = await this.remote.head(part);
+    return lookup.is === 'present' && lookup.size === size;
   }
 
   /** A MOVE that may overwrite would remove a whole directory of that name. */
   private async refuseCollection(name: string): Promise<void> {
     const reply = await this.remote.ask('PROPFIND', name, { headers: { depth: '0' } });
     if (isGone(reply)) return;
-    if (reply.status !== 207 && reply.status !== 301) throw new Refusal('PROPFIND', reply);
+    if (reply.status !== 207 && reply.status !== 301) throw new HttpError('PROPFIND', reply);
     if (reply.status === 301 || /<([\w.-]+:)?collection[\s/>]/.test(reply.body.toString())) {
       throw new Fault('file', `${this.remote.endpoint.locate(name)} is a directory`);
     }
@@ -117,7 +117,7 @@ export class Staged implements FileSystem {
 
   private async giveUpStaging(part: string, why: string): Promise<never> {
     await this.remove(part);
-    this.remote.traits.staging = false;
+    this.remote.capabilities.staging = false;
     throw new Unsupported(why);
   }
 }

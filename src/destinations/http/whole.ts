@@ -1,13 +1,13 @@
 import { log } from '../../common/log.ts';
 import { Fault, type Upload } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
+import type { HttpReply } from '../../http/client.ts';
 import { cannotVerify } from '../read-back.ts';
-import { answered, Refusal, succeeded } from './refusal.ts';
-import { sha256Match, type Match, type Proof, type Remote, type Sight } from './remote.ts';
+import { answered, HttpError, succeeded } from './errors.ts';
+import { sha256Match, type Match, type Proof, type Remote, type Lookup } from './remote.ts';
 
 /** The checkpoint of a request that was accepted but not confirmed. It stands for nothing that needs removing. */
 export interface Unconfirmed {
-  /** While the name still looks like this, what is under it is ours. */
+  /** While a look-up gives this stamp, the stored file is our upload. */
   readonly stamp: string;
   readonly damaged: boolean;
 }
@@ -20,46 +20,47 @@ export async function sendWhole(
   { method, proof }: { method: string; proof: Proof },
 ): Promise<Match | false> {
   const { name, verify } = upload;
-  const sight: Sight = upload.overwrite && verify === 'none' ? { is: 'blind', why: '' } : await remote.look(name);
-  const ours = earlier?.stamp === stampOf(sight) ? earlier : undefined;
+  const lookup: Lookup = upload.overwrite && verify === 'none' ? { is: 'blind', why: '' } : await remote.look(name);
+  const ours = earlier?.stamp === stampOf(lookup) ? earlier : undefined;
   let verdict: Match | false | string | undefined;
 
   // Sending again what the server has accepted would prove no more.
   if (!ours || ours.damaged) {
-    if (sight.is === 'blind' && remote.traits.unprovable && verify !== 'none') throw cannotVerify(sight.why, 'none');
-    const overwrite = upload.overwrite || (ours !== undefined && sight.is !== 'absent');
-    if (sight.is === 'present' && !overwrite) return false;
+    if (lookup.is === 'blind' && remote.capabilities.unverifiable && verify !== 'none')
+      throw cannotVerify(lookup.why, 'none');
+    const overwrite = upload.overwrite || (ours !== undefined && lookup.is !== 'absent');
+    if (lookup.is === 'present' && !overwrite) return false;
     const guarded = !overwrite && method === 'PUT';
     const headers = { 'want-repr-digest': 'sha-256=10', 'if-none-match': guarded ? '*' : undefined };
     const reply = await remote.send(upload, method, name, { start: 0, end: upload.content.size }, headers);
     if (reply.status === 412 && guarded) return false;
-    if (!succeeded(reply)) throw new Refusal(method, reply);
-    if (sight.is === 'blind' && guarded) warnOnce(remote, sight.why);
+    if (!succeeded(reply)) throw new HttpError(method, reply);
+    if (lookup.is === 'blind' && guarded) warnOnce(remote, lookup.why);
     if (verify !== 'none') verdict = await matchesDigest(upload, reply);
   }
   if (verify === 'none') return {};
 
-  verdict ??= sight.is === 'blind' ? sight.why : await readBack(remote, upload, proof);
+  verdict ??= lookup.is === 'blind' ? lookup.why : await readBack(remote, upload, proof);
   if (typeof verdict === 'object') return verdict;
-  const now = sight.is === 'blind' ? sight : await remote.look(name);
+  const now = lookup.is === 'blind' ? lookup : await remote.look(name);
   await upload.save({ stamp: stampOf(now), damaged: verdict === false } satisfies Unconfirmed, 0);
   if (verdict === false) {
     throw new Fault('file', `The copy at ${remote.endpoint.locate(name)} does not match the source`, {
       mismatch: true,
     });
   }
-  if (now.is === 'blind') remote.traits.unprovable = true;
+  if (now.is === 'blind') remote.capabilities.unverifiable = true;
   throw cannotVerify(verdict, now.is === 'present' && proof !== 'size' ? 'size' : 'none');
 }
 
-/** Whether the name holds the content, or why there is no telling. */
+/** Whether the stored file matches the content, or the reason why it cannot be read. */
 async function readBack(remote: Remote, upload: Upload, proof: Proof): Promise<Match | false | string> {
   const verdict = await remote.holds(upload, upload.name, proof);
   return verdict && 'status' in verdict ? answered('reading it back', verdict) : verdict;
 }
 
-function stampOf(sight: Sight): string {
-  return sight.is === 'present' ? sight.stamp : sight.is;
+function stampOf(lookup: Lookup): string {
+  return lookup.is === 'present' ? lookup.stamp : lookup.is;
 }
 
 /** Undefined if the reply has no digest of the file. That of a reply with a body may be the body's own. */
@@ -72,8 +73,8 @@ async function matchesDigest({ content }: Upload, { headers, body }: HttpReply):
   return body.length > 0 ? undefined : false;
 }
 
-function warnOnce({ traits, endpoint }: Remote, why: string): void {
-  if (traits.warned) return;
-  traits.warned = true;
+function warnOnce({ capabilities, endpoint }: Remote, why: string): void {
+  if (capabilities.warned) return;
+  capabilities.warned = true;
   log.warn(`${endpoint.address} hides which names are taken (${why}): only If-None-Match guards earlier files there`);
 }

@@ -1,14 +1,17 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import type { S3Egress } from '../../config/settings.ts';
+import type { PartLimits } from '../parts.ts';
 import type { Connection } from './connection.ts';
 import type { Endpoint } from './endpoint.ts';
-import { Trial } from './trial.ts';
+
+export const PART_LIMITS: PartLimits = { minBytes: 5 * 1024 ** 2, maxBytes: 5 * 1024 ** 3, maxCount: 10_000 };
 
 export const CHECKSUM_HEADERS = { crc32c: 'x-amz-checksum-crc32c', sha256: 'x-amz-checksum-sha256' } as const;
 
 export type ChecksumAlgorithm = keyof typeof CHECKSUM_HEADERS;
 
-/** What the store does, as far as real uploads have shown. Undefined is not known yet. */
-export interface Traits {
+/** What the store supports, as learned from real uploads. Undefined means not known yet. */
+export interface Capabilities {
   /** It checks and returns CRC32C and SHA-256 checksums. */
   checksums?: boolean;
   /** It reads a checksum that follows the body. */
@@ -23,12 +26,12 @@ export interface Traits {
 
 const UNCONFIRMABLE_MS = 10 * 60_000;
 
-/** One bucket as we use it: the way there, the settings and what is known of the store. */
+/** One bucket: its connection, its settings and what its store supports. */
 export class Bucket {
   readonly amazon: boolean;
   readonly tls: boolean;
   readonly algorithm: ChecksumAlgorithm;
-  readonly traits: Traits;
+  readonly capabilities: Capabilities;
   readonly trailerTrial = new Trial();
   /** Sent with each request that creates an object. */
   readonly objectHeaders: Record<string, string>;
@@ -42,7 +45,7 @@ export class Bucket {
     this.amazon = endpoint.amazon;
     this.tls = endpoint.url.protocol === 'https:';
     this.algorithm = settings.checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
-    this.traits = this.amazon ? { checksums: true, trailers: true, conditions: true } : {};
+    this.capabilities = this.amazon ? { checksums: true, trailers: true, conditions: true } : {};
     this.objectHeaders = {
       'content-type': 'application/octet-stream',
       ...(storageClass && { 'x-amz-storage-class': storageClass }),
@@ -53,17 +56,20 @@ export class Bucket {
 
   /** The checksum to send with a new object, unless the store refuses it. */
   get acceptedAlgorithm(): ChecksumAlgorithm | undefined {
-    return this.traits.refusesChecksums ? undefined : this.algorithm;
+    return this.capabilities.refusesChecksums ? undefined : this.algorithm;
   }
 
-  /** Sending more would only waste the link. That lapses, in case the store was not the one to answer. */
+  /**
+   * True for a while after an upload could not be verified: more uploads would only waste the link. It expires in case
+   * the reply came from a proxy or portal.
+   */
   get unconfirmable(): boolean {
-    const { unconfirmedAt } = this.traits;
+    const { unconfirmedAt } = this.capabilities;
     return unconfirmedAt !== undefined && performance.now() - unconfirmedAt < UNCONFIRMABLE_MS;
   }
 }
 
-/** What was compared, as `algorithm:hex`. Only a `verify` below `checksum` lets that be nothing. */
+/** The checksum that was compared, as `algorithm:hex`. It is absent only if `verify` is weaker than `checksum`. */
 export interface Proof {
   readonly checksum?: string;
 }
@@ -74,4 +80,18 @@ export function proofOf(algorithm: string, digest: Buffer, suffix = ''): Proof {
 
 export function bareEtag(etag: string | undefined): string | undefined {
   return etag?.replaceAll('"', '');
+}
+
+const LONGEST_WAIT_MS = 1000;
+
+/** Lets one upload discover what the store supports, while the others wait briefly for the result. */
+export class Trial {
+  /** Set while a trial runs. It resolves when that ends, or sooner on a slow link. */
+  running: Promise<unknown> | undefined;
+
+  run<Result>(upload: Promise<Result>): Promise<Result> {
+    const over = Promise.allSettled([upload]).then(() => (this.running = undefined));
+    this.running = Promise.race([over, delay(LONGEST_WAIT_MS, undefined, { ref: false })]);
+    return upload;
+  }
 }

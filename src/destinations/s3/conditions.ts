@@ -2,7 +2,7 @@ import { onAbort } from '../../common/abort.ts';
 import type { Upload } from '../../engine/destination.ts';
 import { cannotProtect, ConditionCheck } from '../condition-check.ts';
 import type { Bucket } from './bucket.ts';
-import { hasStatus, notFromS3 } from './refusal.ts';
+import { hasStatus, notFromS3 } from './errors.ts';
 import { sendRange } from './send-range.ts';
 
 export const IF_ABSENT = { 'if-none-match': '*' };
@@ -23,12 +23,12 @@ export class Conditions {
   }
 
   async requireOnPut(upload: Upload): Promise<void> {
-    const { traits } = this.bucket;
-    if (traits.conditions === false || !(await this.onPut.passes(upload))) throw cannotProtect('outage', LOOKING);
-    traits.conditions = true;
+    const { capabilities } = this.bucket;
+    if (capabilities.conditions === false || !(await this.onPut.passes(upload))) throw cannotProtect('outage', LOOKING);
+    capabilities.conditions = true;
   }
 
-  /** Its failure is one of the file alone, since small files may still go. */
+  /** Fails only this file, since files that need no multipart upload may still be safe to send. */
   async requireOnComplete(upload: Upload): Promise<void> {
     if (!this.bucket.amazon && !(await this.onComplete.passes(upload))) throw cannotProtect('file', LOOKING);
   }

@@ -4,13 +4,11 @@ import aws4 from 'aws4';
 import type { AwsCredentials } from '../../common/aws-credentials.ts';
 import { log } from '../../common/log.ts';
 import type { S3Egress } from '../../config/settings.ts';
-import type { CredentialCache } from '../credential-cache.ts';
-import { HttpClient, type HttpReply, type HttpRequest } from '../http-client/client.ts';
-import { encodePath, USER_AGENT } from '../http-client/request.ts';
-import { ServerClock } from '../http-client/server-clock.ts';
-import type { Endpoint } from './endpoint.ts';
-import { Refusal } from './refusal.ts';
-import { resolveEndpoint } from './resolve-endpoint.ts';
+import { encodePath, HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
+import { ServerClock } from '../../http/server-clock.ts';
+import type { CredentialCache } from '../../common/credential-cache.ts';
+import { DEFAULT_REGION, pathStyle, type Endpoint } from './endpoint.ts';
+import { S3Error } from './errors.ts';
 
 export interface S3Request extends Omit<HttpRequest, 'path'> {
   readonly operation: string;
@@ -22,7 +20,10 @@ const EMPTY_SHA256 = hash('sha256', '');
 /** One each for the region, the clock and the credentials. */
 const MAX_CORRECTIONS = 3;
 
-/** Signed requests to one bucket. It corrects its region, its clock and expired credentials when told to. */
+/**
+ * Signed requests to one bucket. After an error reply it corrects its region, clock skew or expired credentials, and
+ * retries.
+ */
 export class Connection {
   private http: HttpClient;
   private readonly superseded: HttpClient[] = [];
@@ -38,7 +39,7 @@ export class Connection {
     this.http = new HttpClient(endpoint.url, ca);
   }
 
-  /** Gives a successful reply, or throws a `Refusal`. */
+  /** Gives a successful reply, or throws a `S3Error`. */
   async request(request: S3Request): Promise<HttpReply> {
     const { operation, method, body, download, alive, signal } = request;
     let renewed = false;
@@ -51,14 +52,14 @@ export class Connection {
       // A request that takes long is answered with a 200 at once, and may then fail.
       if (reply.status < 300 && (reply.body.length === 0 || !reply.body.includes('<Error>'))) return reply;
 
-      const refusal = new Refusal(operation, reply);
+      const refusal = new S3Error(operation, reply);
       // A reply to HEAD has no code. A 403 is routine there, under write-only permissions.
       const refused = method === 'HEAD' ? reply.status === 400 : refusal.denied;
       if (corrections === MAX_CORRECTIONS) throw refusal;
       if (refusal.region && refusal.region !== endpoint.region && [301, 307, 400].includes(reply.status)) {
         await this.moveTo(refusal.region);
       } else if (!(refusal.denied || refused) || !this.clock.correct(reply, offsetMs)) {
-        if (refused) this.credentials.forget(credentials);
+        if (refused) this.credentials.invalidate(credentials);
         if (!refused || renewed || !differ(credentials, await this.currentCredentials(signal))) throw refusal;
         renewed = true;
       }
@@ -69,8 +70,8 @@ export class Connection {
     for (const client of [this.http, ...this.superseded]) client.close();
   }
 
-  private currentCredentials(signal: AbortSignal): AwsCredentials | Promise<AwsCredentials> {
-    return this.credentials.peek(this.clock.now()) ?? this.credentials.fetch(signal);
+  private currentCredentials(signal: AbortSignal): Promise<AwsCredentials> {
+    return this.credentials.get(signal, this.clock.now());
   }
 
   private sign(request: S3Request, credentials: AwsCredentials): { path: string; headers: OutgoingHttpHeaders } {
@@ -113,4 +114,13 @@ function differ(a: AwsCredentials, b: AwsCredentials): boolean {
   return (
     a.accessKeyId !== b.accessKeyId || a.secretAccessKey !== b.secretAccessKey || a.sessionToken !== b.sessionToken
   );
+}
+
+// The warning is about later releases of the AWS SDK than the one we pin, so a user can do nothing about it.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
+
+export async function resolveEndpoint(settings: S3Egress, region = settings.region): Promise<Endpoint> {
+  if (settings.endpointUrl) return pathStyle(settings.endpointUrl, settings.bucket, region ?? DEFAULT_REGION);
+  const { amazonEndpoint } = await import('./amazon-endpoint.ts');
+  return amazonEndpoint(settings, region);
 }

@@ -1,17 +1,16 @@
 import { readFile } from 'node:fs/promises';
 import type { AwsCredentials, AwsCredentialSource } from '../../common/aws-credentials.ts';
+import type { CredentialCache } from '../../common/credential-cache.ts';
 import type { S3Egress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
-import { CredentialCache } from '../credential-cache.ts';
+import { cloudCredentials } from '../cloud-credentials.ts';
 import { needsParts } from '../parts.ts';
-import { Bucket, type Proof } from './bucket.ts';
+import { Bucket, PART_LIMITS, type Proof } from './bucket.ts';
 import { Conditions } from './conditions.ts';
-import { Connection } from './connection.ts';
+import { Connection, resolveEndpoint } from './connection.ts';
 import { DEFAULT_REGION, type Endpoint, pathStyle } from './endpoint.ts';
-import { resolveEndpoint } from './resolve-endpoint.ts';
 import { compare } from './inspect.ts';
 import type { Checkpoint } from './multipart.ts';
-import { PART_LIMITS } from './parts.ts';
 import { ObjectWriter } from './put-object.ts';
 
 const MAX_KEY_BYTES = 1024;
@@ -19,11 +18,7 @@ const MAX_KEY_BYTES = 1024;
 /** Makes no request, and leaves the SDK unloaded until the first upload that needs it. */
 export async function createS3Destination(settings: S3Egress, credentials: AwsCredentialSource): Promise<Destination> {
   const caFile = process.env.AWS_CA_BUNDLE;
-  return new S3Destination(
-    settings,
-    new CredentialCache('AWS', credentials),
-    caFile ? await readFile(caFile) : undefined,
-  );
+  return new S3Destination(settings, cloudCredentials('AWS', credentials), caFile ? await readFile(caFile) : undefined);
 }
 
 interface Opened {

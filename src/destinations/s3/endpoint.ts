@@ -1,4 +1,4 @@
-import { encodePath } from '../http-client/request.ts';
+import { encodePath } from '../../http/client.ts';
 
 /** Where a bucket's requests go, and what they are signed for. */
 export interface Endpoint {

@@ -3,9 +3,8 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { Fault, type Upload } from '../../engine/destination.ts';
 import { layOut, rangesOf } from '../parts.ts';
 import { readBackDigest } from '../read-back.ts';
-import { bareEtag, type Bucket, CHECKSUM_HEADERS, type Proof, proofOf } from './bucket.ts';
-import { PART_LIMITS } from './parts.ts';
-import { hasStatus, Mismatch, notFromS3 } from './refusal.ts';
+import { bareEtag, CHECKSUM_HEADERS, PART_LIMITS, proofOf, type Bucket, type Proof } from './bucket.ts';
+import { hasStatus, Mismatch, notFromS3 } from './errors.ts';
 
 export type Comparison = Proof | 'different' | 'unknown';
 
@@ -13,7 +12,7 @@ export type Comparison = Proof | 'different' | 'unknown';
 export async function head(bucket: Bucket, upload: Upload): Promise<IncomingHttpHeaders | 'absent' | 'denied'> {
   const { name: key, signal } = upload;
   try {
-    const headers = bucket.traits.refusesChecksums ? {} : { 'x-amz-checksum-mode': 'ENABLED' };
+    const headers = bucket.capabilities.refusesChecksums ? {} : { 'x-amz-checksum-mode': 'ENABLED' };
     const reply = await bucket.connection.request({ operation: 'HeadObject', method: 'HEAD', key, headers, signal });
     const isPage = reply.headers['content-type']?.startsWith('text/html') && !reply.headers['x-amz-request-id'];
     if (!reply.headers.etag || isPage) throw notFromS3('HeadObject');
@@ -22,7 +21,7 @@ export async function head(bucket: Bucket, upload: Upload): Promise<IncomingHttp
     if (hasStatus(error, 404)) return 'absent';
     if (!hasStatus(error, 403)) throw error;
     // Revoked credentials get the same bare 403, and on such a store no other request would replace them.
-    if (bucket.unconfirmable || bucket.traits.conditions === false) bucket.connection.credentials.forget();
+    if (bucket.unconfirmable || bucket.capabilities.conditions === false) bucket.connection.credentials.invalidate();
     if (bucket.unconfirmable) throw cannotConfirm();
     return 'denied';
   } finally {
@@ -30,7 +29,10 @@ export async function head(bucket: Bucket, upload: Upload): Promise<IncomingHttp
   }
 }
 
-/** An equal CRC32C settles nothing here: all files that end in their own CRC32C share one. */
+/**
+ * Compares the stored object with the content. An equal CRC32C is no proof: all files that end in their own CRC32C have
+ * the same one.
+ */
 export async function compare(bucket: Bucket, upload: Upload): Promise<Comparison> {
   const { content } = upload;
   const found = await head(bucket, upload);
@@ -64,7 +66,7 @@ export async function confirmByReading(bucket: Bucket, upload: Upload, etag: str
   const outcome = await readBack(bucket, upload);
   if (outcome === 'different') throw new Mismatch(etag);
   if (outcome !== 'unknown') return outcome;
-  if (!bucket.traits.checksums) bucket.traits.unconfirmedAt = performance.now();
+  if (!bucket.capabilities.checksums) bucket.capabilities.unconfirmedAt = performance.now();
   throw cannotConfirm();
 }
 

@@ -2,11 +2,10 @@ import { hash } from 'node:crypto';
 import { crc32c } from '@node-rs/crc32';
 import type { Range, Upload } from '../../engine/destination.ts';
 import { type Parts, plan, rangesOf, saveParts, sendParts } from '../parts.ts';
-import { bareEtag, type Bucket, type ChecksumAlgorithm, type Proof, proofOf } from './bucket.ts';
+import { bareEtag, PART_LIMITS, proofOf, type Bucket, type ChecksumAlgorithm, type Proof } from './bucket.ts';
 import type { Conditions } from './conditions.ts';
 import { compare, confirmByReading, head } from './inspect.ts';
-import { PART_LIMITS } from './parts.ts';
-import { hasStatus, Mismatch, notFromS3, Refusal } from './refusal.ts';
+import { hasStatus, Mismatch, notFromS3, S3Error } from './errors.ts';
 import { MultipartCalls } from './sdk.ts';
 import { sendRange } from './send-range.ts';
 
@@ -46,16 +45,16 @@ export class MultipartUpload {
   async send(): Promise<Proof | 'taken'> {
     const { bucket, upload } = this;
     const found = upload.overwrite ? 'absent' : await this.look();
-    if (found === 'taken') return this.giveWay(upload.checkpoint);
+    if (found === 'taken') return this.abortAsTaken(upload.checkpoint);
 
     if (upload.checkpoint) {
       try {
         return await this.finish({ ...upload.checkpoint, ...this.plan(upload.checkpoint) }, found === 'denied');
       } catch (error) {
-        if (!isDead(error)) throw error;
+        if (!cannotComplete(error)) throw error;
       }
       await abortUpload(bucket, upload.checkpoint, upload.signal);
-      // It may be gone because we completed it and never heard.
+      // The upload may be gone because we completed it and the reply was lost.
       if (typeof (await head(bucket, upload)) === 'object') {
         const outcome = await compare(bucket, upload);
         if (typeof outcome === 'object') return outcome;
@@ -65,7 +64,7 @@ export class MultipartUpload {
     return this.finish(await this.create(bucket.acceptedAlgorithm), found === 'denied');
   }
 
-  /** Where we may not look, only a store that honours the condition may be sent the file. */
+  /** Looks the name up. If that is denied, the store must be shown to honour If-None-Match. */
   private async look(): Promise<'taken' | 'absent' | 'denied'> {
     const found = await head(this.bucket, this.upload);
     if (found === 'denied') await this.conditions.requireOnComplete(this.upload);
@@ -79,16 +78,16 @@ export class MultipartUpload {
     try {
       created = await this.calls.create(fields ?? {}, bucket.objectHeaders);
     } catch (error) {
-      if (algorithm && error instanceof Refusal && error.unsupported) return this.create(undefined);
+      if (algorithm && error instanceof S3Error && error.unsupported) return this.create(undefined);
       throw error;
     }
     if (!created.UploadId) throw notFromS3('CreateMultipartUpload');
-    if (created.ChecksumAlgorithm) bucket.traits.checksums = true;
+    if (created.ChecksumAlgorithm) bucket.capabilities.checksums = true;
     return {
       key: upload.name,
       uploadId: created.UploadId,
       algorithm,
-      checked: bucket.traits.checksums === true,
+      checked: bucket.capabilities.checksums === true,
       fullObject: created.ChecksumType === 'FULL_OBJECT',
       ...this.plan(),
     };
@@ -107,7 +106,7 @@ export class MultipartUpload {
     try {
       return await this.complete(checkpoint, ranges, !upload.overwrite && !blind && !bucket.amazon);
     } catch (error) {
-      if (hasStatus(error, 412)) return this.giveWay(checkpoint);
+      if (hasStatus(error, 412)) return this.abortAsTaken(checkpoint);
       throw error;
     }
   }
@@ -144,14 +143,14 @@ export class MultipartUpload {
     }));
 
     const found = lookFirst ? await this.look() : undefined;
-    if (found === 'taken') return this.giveWay(checkpoint);
+    if (found === 'taken') return this.abortAsTaken(checkpoint);
     upload.assertUnchanged();
     const request = {
       UploadId: checkpoint.uploadId,
       MultipartUpload: { Parts },
       ...(fullObject && { ChecksumType: 'FULL_OBJECT' as const, [field]: expected?.toString('base64') }),
     };
-    const conditional = !upload.overwrite && (found !== 'absent' || bucket.traits.conditions !== false);
+    const conditional = !upload.overwrite && (found !== 'absent' || bucket.capabilities.conditions !== false);
     const result = await this.calls
       .complete({ ...request, IfNoneMatch: conditional ? '*' : undefined })
       .catch((error: unknown) => {
@@ -174,7 +173,7 @@ export class MultipartUpload {
     return proofOf('md5', hash('md5', Buffer.from(tags.join(''), 'hex'), 'buffer'), suffix);
   }
 
-  private async giveWay(checkpoint: Checkpoint | undefined): Promise<'taken'> {
+  private async abortAsTaken(checkpoint: Checkpoint | undefined): Promise<'taken'> {
     if (checkpoint) await abortUpload(this.bucket, checkpoint, this.upload.signal);
     return 'taken';
   }
@@ -193,7 +192,7 @@ function composite(algorithm: ChecksumAlgorithm, checksums: Buffer[]): Buffer {
 }
 
 /** The store will never complete this upload, however often we ask. */
-function isDead(error: unknown): boolean {
-  if (!(error instanceof Refusal)) return false;
+function cannotComplete(error: unknown): boolean {
+  if (!(error instanceof S3Error)) return false;
   return error.code === 'NoSuchUpload' || (error.operation === 'CompleteMultipartUpload' && error.kind === 'file');
 }

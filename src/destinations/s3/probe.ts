@@ -1,6 +1,6 @@
 import { probeFinding, unusedName } from '../stored-object.ts';
 import type { Bucket } from './bucket.ts';
-import { notFromS3, Refusal } from './refusal.ts';
+import { notFromS3, S3Error } from './errors.ts';
 
 /** Some compatible stores say AccessDenied for bad credentials too, where Amazon has codes of their own. */
 const ABOUT_CREDENTIALS = /signature|no such key|access key|credential|token|expired/i;
@@ -11,7 +11,7 @@ export async function probe({ connection, settings, amazon }: Bucket, signal: Ab
   try {
     await connection.request({ operation: 'GetObject', method: 'GET', key, headers: {}, signal });
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof S3Error)) throw error;
     if (error.code === 'NoSuchKey') return probeFinding('absent');
     if (error.code !== 'AccessDenied' || (!amazon && ABOUT_CREDENTIALS.test(error.message))) throw error;
     return probeFinding('denied');

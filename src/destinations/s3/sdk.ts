@@ -14,11 +14,11 @@ import {
 } from '@aws-sdk/client-s3';
 import type { Connection } from './connection.ts';
 import { DEFAULT_REGION } from './endpoint.ts';
-import { hasStatus, notFromS3 } from './refusal.ts';
+import { hasStatus, notFromS3 } from './errors.ts';
 
 type Fields<Input> = Omit<Input, 'Bucket' | 'Key'>;
 
-/** The parts of the SDK's request that say what is asked, rather than of whom. */
+/** The parts of the SDK's request that do not depend on the endpoint or the credentials. */
 interface Serialized {
   readonly method: string;
   readonly query: Record<string, string>;
@@ -26,7 +26,10 @@ interface Serialized {
   readonly body?: string;
 }
 
-/** The calls that open and close one object's multipart upload. The SDK writes and reads them; we carry them. */
+/**
+ * The calls that create, complete and abort one multipart upload. The SDK serialises and parses them, and `Connection`
+ * sends them.
+ */
 export class MultipartCalls {
   constructor(
     private readonly connection: Connection,

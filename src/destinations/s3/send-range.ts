@@ -1,10 +1,10 @@
 import { hash } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
 import { type Algorithm, type Range, type Upload } from '../../engine/destination.ts';
-import type { BodySource, HttpReply } from '../http-client/client.ts';
-import { BUFFERED_BYTES, gathered, streamed, suitsOneWrite } from '../http-client/request.ts';
+import type { BodySource, HttpReply } from '../../http/client.ts';
+import { BUFFERED_BYTES, bufferedBody, streamedBody, fitsOneWrite } from '../request-body.ts';
 import { bareEtag, type Bucket, CHECKSUM_HEADERS, type ChecksumAlgorithm, type Proof, proofOf } from './bucket.ts';
-import { hasStatus, Mismatch, notFromS3 } from './refusal.ts';
+import { hasStatus, Mismatch, notFromS3 } from './errors.ts';
 
 /** A PutObject or an UploadPart. */
 export interface RangeRequest {
@@ -29,25 +29,28 @@ const TRAILER = CHECKSUM_HEADERS.crc32c;
 
 /** Sends a range of the file with the cheapest digests that the store will check, and compares what comes back. */
 export function sendRange(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
-  const { traits } = bucket;
+  const { capabilities } = bucket;
   const size = request.range.end - request.range.start;
   const unsigned = bucket.settings.unsignedPayload || (bucket.tls && size > BUFFERED_BYTES);
   const suitsTrailer = unsigned && request.algorithm === 'crc32c' && size > BUFFERED_BYTES && size <= MAX_CHUNK_BYTES;
-  if (suitsTrailer && traits.checksums) return withTrailerIfRead(bucket, upload, request);
+  if (suitsTrailer && capabilities.checksums) return withTrailerIfRead(bucket, upload, request);
   return withHeader(bucket, upload, request, unsigned);
 }
 
 async function withTrailerIfRead(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
-  const { traits, trailerTrial } = bucket;
-  if (traits.trailers === undefined) {
+  const { capabilities, trailerTrial } = bucket;
+  if (capabilities.trailers === undefined) {
     const tried = trailerTrial.running ? undefined : await trailerTrial.run(tryTrailer(bucket, upload, request));
     if (tried) return tried;
     await trailerTrial.running;
   }
-  return traits.trailers ? withTrailer(bucket, upload, request) : withHeader(bucket, upload, request, true);
+  return capabilities.trailers ? withTrailer(bucket, upload, request) : withHeader(bucket, upload, request, true);
 }
 
-/** Content-MD5 makes a store that would keep the framing refuse the body instead. Undefined if it is refused. */
+/**
+ * Tests whether the store reads trailers. Content-MD5 makes one that would store the chunk framing refuse the body
+ * instead. Undefined if it is refused.
+ */
 async function tryTrailer(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement | undefined> {
   const md5 = await upload.content.digest('md5', request.range);
   const headers = { ...request.headers, 'content-md5': md5.toString('base64') };
@@ -55,7 +58,7 @@ async function tryTrailer(bucket: Bucket, upload: Upload, request: RangeRequest)
     if (!hasStatus(error, 400, 403, 411, 501)) throw error;
     return undefined;
   });
-  bucket.traits.trailers = acknowledgement?.checksum !== undefined;
+  bucket.capabilities.trailers = acknowledgement?.checksum !== undefined;
   return acknowledgement;
 }
 
@@ -67,12 +70,12 @@ async function withHeader(
 ): Promise<Acknowledgement> {
   const { range, algorithm } = request;
   const size = range.end - range.start;
-  const buffered = suitsOneWrite(upload, range) ? await gathered(upload, range) : undefined;
+  const buffered = fitsOneWrite(upload, range) ? await bufferedBody(upload, range) : undefined;
   const digest = (wanted: Algorithm): Buffer | Promise<Buffer> =>
     buffered && wanted !== 'crc32c' ? hash(wanted, buffered, 'buffer') : upload.content.digest(wanted, range);
 
   const checksum = algorithm && (await digest(algorithm));
-  const md5 = algorithm && bucket.traits.checksums ? undefined : await digest('md5');
+  const md5 = algorithm && bucket.capabilities.checksums ? undefined : await digest('md5');
   let payloadHash = 'UNSIGNED-PAYLOAD';
   if (algorithm === 'sha256' && checksum) payloadHash = checksum.toString('hex');
   else if (!unsigned) payloadHash = buffered ? hash('sha256', buffered) : (await digest('sha256')).toString('hex');
@@ -85,9 +88,9 @@ async function withHeader(
   if (md5) headers['content-md5'] = md5.toString('base64');
 
   // Not awaited: each function that waits for the reply is more for the garbage collector to keep.
-  return put(bucket, upload, request, headers, buffered ?? streamed(upload, range)).then(async (reply) => {
+  return put(bucket, upload, request, headers, buffered ?? streamedBody(upload, range)).then(async (reply) => {
     const acknowledgement = await acknowledge(upload, request, reply, checksum, md5);
-    bucket.traits.checksums ||= acknowledgement.checksum !== undefined;
+    bucket.capabilities.checksums ||= acknowledgement.checksum !== undefined;
     return acknowledgement;
   });
 }
@@ -109,7 +112,7 @@ async function withTrailer(bucket: Bucket, upload: Upload, request: RangeRequest
   };
   const reply = await put(bucket, upload, request, headers, async (write) => {
     await write(opening);
-    await streamed(upload, range)(write);
+    await streamedBody(upload, range)(write);
     await write(closing(await upload.content.digest('crc32c', range)));
   });
   return acknowledge(upload, request, reply, await upload.content.digest('crc32c', range));
@@ -122,7 +125,7 @@ function put(
   headers: OutgoingHttpHeaders,
   body: Buffer | BodySource,
 ): Promise<HttpReply> {
-  // A store that refuses early and hangs up looks like a bad link. Asking first lets us hear why.
+  // A store that refuses early and closes the connection looks like a bad link. With 100-continue its error is read.
   if (upload.setbacks > 0 && typeof body === 'function') headers.expect = '100-continue';
   const { name: key, signal } = upload;
   return bucket.connection.request({ operation, method: 'PUT', key, query, headers, body, signal });

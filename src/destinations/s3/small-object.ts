@@ -1,6 +1,6 @@
 import { Fault } from '../../engine/destination.ts';
 import type { Bucket } from './bucket.ts';
-import { hasStatus } from './refusal.ts';
+import { hasStatus } from './errors.ts';
 
 export async function readObject(bucket: Bucket, key: string, signal: AbortSignal): Promise<string | undefined> {
   try {

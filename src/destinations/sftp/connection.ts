@@ -3,7 +3,8 @@ import { readFile } from 'node:fs/promises';
 import { createConnection, type Socket } from 'node:net';
 import ssh2, { type ConnectConfig, type ServerHostKeyAlgorithm, type SFTPWrapper } from 'ssh2';
 import { codeOf, messageOf } from '../../common/errors.ts';
-import type { Credentials, Secret } from '../../common/secret.ts';
+import type { Credentials } from '../../common/secret.ts';
+import type { CredentialCache } from '../../common/credential-cache.ts';
 import { HOST_KEY } from '../../config/file-server.ts';
 import type { SftpEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
@@ -19,13 +20,13 @@ type Channel = SFTPWrapper & {
   readonly _extensions: Readonly<Record<string, string>>;
 };
 
-const BEAT_MS = 50;
+const ALIVE_INTERVAL_MS = 50;
 
 export class SftpConnection implements Connection {
   readonly callers = new Set<Caller>();
   /** Whether the server refuses to make a directory that exists. Undefined until that has been tried. */
   mkdirIsExclusive: boolean | undefined;
-  private beatAt = 0;
+  private aliveAt = 0;
 
   constructor(
     readonly sftp: Channel,
@@ -51,10 +52,10 @@ export class SftpConnection implements Connection {
     return this.sftp._isOpenSSH && 'fsync@openssh.com' in this.sftp._extensions;
   }
 
-  /** Requests queue behind one another, so a reply to any shows that all are getting nearer. */
+  /** Requests queue behind one another, so any reply counts as progress for every caller. */
   replied(): void {
-    if (performance.now() - this.beatAt < BEAT_MS) return;
-    this.beatAt = performance.now();
+    if (performance.now() - this.aliveAt < ALIVE_INTERVAL_MS) return;
+    this.aliveAt = performance.now();
     for (const caller of this.callers) caller.alive();
   }
 
@@ -65,7 +66,7 @@ export class SftpConnection implements Connection {
 
 export async function connect(
   settings: SftpEgress,
-  login: Secret<Login>,
+  login: CredentialCache<Login>,
   signal: AbortSignal,
 ): Promise<SftpConnection> {
   const { host, port } = settings;
@@ -77,7 +78,7 @@ export async function connect(
     const privateKey = await keyOf(settings, credentials);
     signal.throwIfAborted();
     const sock = (socket = createConnection({ host, port, noDelay: true, signal }));
-    gatherWrites(sock);
+    coalesceWrites(sock);
     return await new Promise((resolve, reject) => {
       client.on('error', reject).on('close', () => reject(new Error('The server closed the connection')));
       client.on('ready', () =>
@@ -94,21 +95,21 @@ export async function connect(
         tryKeyboard: credentials.password !== undefined,
         readyTimeout: 0,
         algorithms: algorithmsFor(settings),
-        hostVerifier: (key: Buffer) => (refusal = distrust(settings, key)) === undefined,
+        hostVerifier: (key: Buffer) => (refusal = hostKeyProblem(settings, key)) === undefined,
       });
     });
   } catch (cause) {
     socket?.destroy();
     const denied = cause instanceof Error && 'level' in cause && cause.level === 'client-authentication';
 
-    // Anything but a network error may be mended in the secret.
-    if (codeOf(cause) === undefined) login.refused();
+    // Unless it was a network error, read the secret again: it may have been corrected.
+    if (codeOf(cause) === undefined) login.invalidate();
     throw new Fault('outage', `Cannot log in to ${host}:${port}: ${refusal ?? messageOf(cause)}`, { cause, denied });
   }
 }
 
 /** The library writes each packet in three pieces, and each would be a system call and a TCP segment. */
-function gatherWrites(socket: Socket): void {
+function coalesceWrites(socket: Socket): void {
   const write = socket.write.bind(socket);
   socket.write = (chunk: Uint8Array | string) => {
     if (!socket.writableCorked) {
@@ -138,8 +139,8 @@ function algorithmsFor(settings: SftpEgress): ConnectConfig['algorithms'] {
   return { serverHostKey: { remove: names, prepend: names, append: [] } };
 }
 
-/** Why the server's key will not do, if so. */
-function distrust(settings: SftpEgress, key: Buffer): string | undefined {
+/** Why the server's host key is not trusted, or undefined if it is. */
+function hostKeyProblem(settings: SftpEgress, key: Buffer): string | undefined {
   const pins = pinsOf(settings);
   if (pins.length > 0 ? pins.some((pin) => pin.key.equals(key)) : settings.insecureAcceptAnyHostKey) return undefined;
   const type = key.toString('latin1', 4, 4 + key.readUInt32BE());

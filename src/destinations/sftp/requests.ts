@@ -2,7 +2,7 @@ import type { InputAttributes, SFTPWrapper } from 'ssh2';
 import { onAbort } from '../../common/abort.ts';
 import { messageOf } from '../../common/errors.ts';
 import { Fault, type FaultKind } from '../../engine/destination.ts';
-import { watched } from '../overlap.ts';
+import { inBackground } from '../../common/wait.ts';
 import type { Caller } from '../pool.ts';
 import type { SftpConnection } from './connection.ts';
 
@@ -10,8 +10,8 @@ export const [MISSING, DENIED, FAILURE, BAD_MESSAGE, UNSUPPORTED] = [2, 3, 4, 5,
 /** OpenSSH says "bad message" of a name that is too long or not valid. */
 const FAULTS_OF_A_FILE: Readonly<Record<number, FaultKind>> = { [MISSING]: 'file', [BAD_MESSAGE]: 'permanent' };
 
-/** The server answered, and said no. */
-export class Refusal extends Fault {
+/** An error status from the server. */
+export class SftpError extends Fault {
   constructor(
     readonly status: number,
     message: string,
@@ -78,7 +78,7 @@ export class Requests {
         done(Object.assign(new Error(messageOf(error)), { code: UNSUPPORTED }));
       }
     });
-    return watched(asked.catch(unless(UNSUPPORTED)));
+    return inBackground(asked.catch(unless(UNSUPPORTED)));
   }
 
   /** One request. An abort ends the wait and leaves the connection be. */
@@ -93,28 +93,28 @@ export class Requests {
         if (!error) return resolve(value as Value);
         const message = `Cannot ${verb} ${path}: ${error.message}`;
         const status = 'code' in error ? error.code : undefined;
-        reject(typeof status === 'number' ? new Refusal(status, message) : new Fault('outage', message));
+        reject(typeof status === 'number' ? new SftpError(status, message) : new Fault('outage', message));
       });
     });
-    return watched(asked);
+    return inBackground(asked);
   }
 }
 
 /** For `.catch()`: these answers give undefined; any other failure is thrown on. */
 export function unless(...statuses: number[]): (error: unknown) => undefined {
   return (error) => {
-    if (!(error instanceof Refusal && statuses.includes(error.status))) throw error;
+    if (!(error instanceof SftpError && statuses.includes(error.status))) throw error;
     return undefined;
   };
 }
 
-/** False if the server says no. */
+/** False if the server answers with an error status. */
 export async function accepted(request: Promise<unknown>): Promise<boolean> {
   try {
     await request;
     return true;
   } catch (error) {
-    if (error instanceof Refusal) return false;
+    if (error instanceof SftpError) return false;
     throw error;
   }
 }

@@ -9,20 +9,22 @@ import {
   READ_BACK,
   type Proof,
   type Session,
-  type Whose,
+  type Origin,
 } from '../file-server.ts';
+import { shrink } from '../checkpoints.ts';
 import type { LockDirectories } from '../name-lock.ts';
-import { watched } from '../overlap.ts';
+import { inBackground } from '../../common/wait.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
 import type { Caller } from '../pool.ts';
 import { readBackDigest } from '../read-back.ts';
 import type { SftpConnection } from './connection.ts';
 import { SftpLocks } from './locks.ts';
-import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, Refusal, Requests, unless, type Done } from './requests.ts';
-import { sweepAfter } from './sweep.ts';
+import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, SftpError, Requests, unless, type Done } from './requests.ts';
+import { collectGarbageAfter } from './collect-garbage.ts';
 
 /** Shared out among the files under way. */
 const BYTES_IN_FLIGHT = 4 * 1024 * 1024;
+const MIN_BYTES_IN_FLIGHT = 64 * 1024;
 /** SSH lets no more than this travel on one connection, so the rest would only wait in memory. */
 const WINDOW_BYTES = 2 * 1024 * 1024;
 /** Every server takes requests of this size. */
@@ -63,8 +65,8 @@ export class SftpSession extends Requests implements Session {
     return { start, append: (range) => this.append(upload, path, handle, range).catch(asNoSpace) };
   }
 
-  async compare(upload: Upload, path: string, whose: Whose): Promise<Proof | undefined> {
-    const digest = await readBackDigest(upload, READ_BACK[whose], (write) => this.download(upload, path, write));
+  async compare(upload: Upload, path: string, origin: Origin): Promise<Proof | undefined> {
+    const digest = await readBackDigest(upload, READ_BACK[origin], (write) => this.download(upload, path, write));
     return digest && {};
   }
 
@@ -77,7 +79,7 @@ export class SftpSession extends Requests implements Session {
       await this.ask('rename to', path, (done) => this.sftp.rename(part, path, done));
       return true;
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof SftpError)) throw error;
       const size = await this.sizeOf(path).catch(ifDenied(error.status === FAILURE ? -1 : undefined));
       if (size === undefined) throw error;
       if (!overwrite) return false;
@@ -108,7 +110,7 @@ export class SftpSession extends Requests implements Session {
         writes.push(this.ask('write', path, (done) => this.sftp.write(handle, chunk, offset, length, position, done)));
         offset += length;
         position += length;
-        sweepAfter(length);
+        collectGarbageAfter(length);
       }
     }, range);
     // A server takes the requests for one file in order, so these need not wait for the writes.
@@ -129,14 +131,16 @@ export class SftpSession extends Requests implements Session {
         const length = Math.min(bytes, size - position);
         const buffer = spare.pop();
         reads.push(
-          watched(this.read(path, handle, buffer?.length === length ? buffer : Buffer.allocUnsafe(length), position)),
+          inBackground(
+            this.read(path, handle, buffer?.length === length ? buffer : Buffer.allocUnsafe(length), position),
+          ),
         );
         position += length;
       } else {
         const chunk = await (reads.shift() as Promise<Buffer>);
         await write(chunk);
         spare[0] = chunk;
-        sweepAfter(chunk.length);
+        collectGarbageAfter(chunk.length);
       }
     }
   }
@@ -154,7 +158,7 @@ export class SftpSession extends Requests implements Session {
 
   /** The size of a request, and how many may be unanswered. A capped or poor link gets small ones. */
   private pipeline({ paced, setbacks }: Upload): { bytes: number; depth: number } {
-    const allowed = BYTES_IN_FLIGHT >> Math.min(setbacks + (paced ? 2 : 0), 6);
+    const allowed = shrink(paced ? BYTES_IN_FLIGHT / 4 : BYTES_IN_FLIGHT, setbacks, MIN_BYTES_IN_FLIGHT);
     const share = Math.min(WINDOW_BYTES, allowed / this.shared.sessions);
     const wanted =
       paced || setbacks > 0 ? SMALL_REQUEST : Math.max(SMALL_REQUEST, 2 ** Math.floor(Math.log2(share / 2)));
@@ -165,7 +169,7 @@ export class SftpSession extends Requests implements Session {
   private async makeDirectory(path: string): Promise<void> {
     const make = (): Promise<unknown> => this.ask('create', path, (done) => this.sftp.mkdir(path, done));
     await make().catch(async (error: unknown) => {
-      if (error instanceof Refusal && error.status === MISSING && posix.dirname(path) !== path) {
+      if (error instanceof SftpError && error.status === MISSING && posix.dirname(path) !== path) {
         await this.makeDirectory(posix.dirname(path));
         // A plain failure is what another file's making it first looks like.
         await make().catch(unless(FAILURE));
@@ -176,6 +180,6 @@ export class SftpSession extends Requests implements Session {
 
 /** Version 3 of the protocol has no word for a full disk but "failure". Later ones have 14 and 15. */
 function asNoSpace(error: unknown): never {
-  const full = error instanceof Refusal && [FAILURE, 14, 15].includes(error.status);
+  const full = error instanceof SftpError && [FAILURE, 14, 15].includes(error.status);
   throw full ? new NoSpace(`${error.message}. The disk or the quota may be full`) : error;
 }

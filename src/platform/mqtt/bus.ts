@@ -6,7 +6,8 @@ import { connect as connectTls } from 'node:tls';
 import { ErrorWithReasonCode, MqttClient } from 'mqtt';
 import { messageOf, UsageError } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
-import { textSecret, type Secret, type SecretReader } from '../../common/secret.ts';
+import { textSecret, type SecretReader } from '../../common/secret.ts';
+import { type CredentialCache } from '../../common/credential-cache.ts';
 import { atMost } from '../../common/wait.ts';
 import type { Settings } from '../../config/settings.ts';
 import {
@@ -47,7 +48,7 @@ export class MqttBus implements Bus {
   private readonly subscriptions = new Set<Subscription>();
   /** Emits `change` on connecting, and on closing for good. */
   private readonly changes = new EventEmitter().setMaxListeners(0);
-  private readonly password: Secret<string> | undefined;
+  private readonly password: CredentialCache<string> | undefined;
   /** Why the password cannot be read. */
   private unreadable: unknown;
   private begun = false;
@@ -85,7 +86,7 @@ export class MqttBus implements Bus {
     this.client
       .on('connect', () => this.connected())
       .on('error', (error) => {
-        if (error instanceof ErrorWithReasonCode) this.password?.refused();
+        if (error instanceof ErrorWithReasonCode) this.password?.invalidate();
         this.report(messageOf(error));
       })
       .on('close', () => {

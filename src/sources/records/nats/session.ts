@@ -3,7 +3,7 @@ import type { ConsumerInfo, JetStreamClient, JetStreamManager, StreamInfo } from
 import { connect, credsAuthenticator, nkeyAuthenticator, type NatsConnection } from '@nats-io/transport-node';
 import { messageOf } from '../../../common/errors.ts';
 import { COMPONENT_NAME } from '../../../common/product.ts';
-import { egressSecret, type SecretReader } from '../../../common/secret.ts';
+import { egressCredentials, type SecretReader } from '../../../common/secret.ts';
 import type { NatsSettings } from '../../../config/records.ts';
 import { deadLetter, identityOf, type Rejected } from '../dead-letters.ts';
 import { pull, type Delivery } from './pull.ts';
@@ -88,11 +88,8 @@ export class Session {
 
 async function open(settings: NatsSettings, secrets: SecretReader): Promise<NatsConnection> {
   const { servers } = settings;
-  const { username, password, token, nkeySeed, creds } = await egressSecret(
-    settings,
-    (name) => secrets(name, true),
-    SIGN_IN,
-  ).get();
+  const read = egressCredentials(settings, secrets, SIGN_IN);
+  const { username, password, token, nkeySeed, creds } = await read(true);
   const tls = settings.tls ?? (servers.some((server) => server.startsWith('tls://')) ? {} : undefined);
   return connect({
     servers,

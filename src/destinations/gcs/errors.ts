@@ -1,8 +1,8 @@
 import { Fault } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
+import type { HttpReply } from '../../http/client.ts';
 
 /** An error reply, classified. Whatever is not about one object is an outage, which costs no file. */
-export class Refusal extends Fault {
+export class GcsError extends Fault {
   readonly status: number;
   /** The name is in use, and we may not replace what has it. */
   readonly taken: boolean;
@@ -21,8 +21,8 @@ export class Refusal extends Fault {
   }
 }
 
-export function hasStatus(error: unknown, ...statuses: number[]): error is Refusal {
-  return error instanceof Refusal && statuses.includes(error.status);
+export function hasStatus(error: unknown, ...statuses: number[]): error is GcsError {
+  return error instanceof GcsError && statuses.includes(error.status);
 }
 
 /** The members of a JSON reply. A proxy's page has none, which the caller reports. */

@@ -2,11 +2,11 @@ import { once } from 'node:events';
 import { connect as connectTcp, isIP, type OnReadOpts, type Socket } from 'node:net';
 import { urlToHttpOptions } from 'node:url';
 import { getProxyForUrl } from 'proxy-from-env';
-import { Fault } from '../../engine/destination.ts';
-import { into, type Receive } from '../download.ts';
-import { connectResuming, secureContextFor } from '../tls.ts';
+import { Fault } from '../engine/destination.ts';
+import { readInto, type Receive } from '../common/download.ts';
+import { connectResuming, secureContextFor } from '../common/tls.ts';
 
-/** The way to one origin: direct, or through the proxy that the environment names for it. */
+/** How to connect to one origin: directly, or through the proxy that the environment names for it. */
 export interface Route {
   /** For messages. */
   readonly name: string;
@@ -26,7 +26,8 @@ const KEEP_ALIVE_MS = 30_000;
 export function routeTo(origin: URL, ca: Buffer | undefined): Route {
   const proxy = proxyFor(origin);
   const toOrigin = dialler(origin, ca);
-  if (!proxy) return { name: origin.host, pathPrefix: '', headerLines: '', dial: (receive) => toOrigin(into(receive)) };
+  if (!proxy)
+    return { name: origin.host, pathPrefix: '', headerLines: '', dial: (receive) => toOrigin(readInto(receive)) };
 
   const name = `${origin.host} through proxy ${proxy.host}`;
   const toProxy = dialler(proxy, undefined);
@@ -34,7 +35,7 @@ export function routeTo(origin: URL, ca: Buffer | undefined): Route {
   const headerLines = auth ? `proxy-authorization: Basic ${Buffer.from(auth).toString('base64')}\r\n` : '';
   // Proxies commonly refuse to tunnel to any port but 443, so plain HTTP is forwarded instead.
   if (origin.protocol === 'http:') {
-    return { name, pathPrefix: origin.origin, headerLines, dial: (receive) => toProxy(into(receive)) };
+    return { name, pathPrefix: origin.origin, headerLines, dial: (receive) => toProxy(readInto(receive)) };
   }
   const dial: Route['dial'] = async (receive, signal) =>
     toOrigin({ socket: await tunnel(toProxy({}), origin, headerLines, signal) }).on('data', receive);
@@ -49,7 +50,7 @@ function dialler(peer: URL, ca: Buffer | undefined): Dial {
   if (!secure) return ({ onread }) => tune(connectTcp({ ...address, onread }));
 
   const tls = { ...address, secureContext: secureContextFor({ ca }), servername: isIP(host) ? undefined : host };
-  // A resumed session spares the link the certificates.
+  // Resuming a TLS session avoids sending the certificates again.
   let session: Buffer | undefined;
   return (options) =>
     tune(connectResuming({ ...tls, ...options }, session))

@@ -1,6 +1,6 @@
 /**
- * The JavaScript of a native library is bundled like any other. Its binary stays in node_modules, where npm puts the
- * one for the machine and the component build puts the one for the device.
+ * Changes to libraries as they are bundled. The JavaScript of a native library is bundled like any other. Its binary
+ * stays in node_modules, where npm puts the one for the machine and the component build puts the one for the device.
  */
 import type { Plugin, PluginBuild } from 'esbuild';
 import { readFile } from 'node:fs/promises';
@@ -15,12 +15,12 @@ const CRT_FOR_IPC = `
 function rewrite(build: PluginBuild, file: RegExp, text: string, replacement: string): void {
   build.onLoad({ filter: file }, async ({ path }) => {
     const source = await readFile(path, 'utf8');
-    if (!source.includes(text)) throw new Error(`${path} no longer contains ${text}: see how it loads its binary now`);
+    if (!source.includes(text)) throw new Error(`${path} no longer contains ${text}: update this rewrite`);
     return { contents: source.replaceAll(text, replacement) };
   });
 }
 
-export const nativeAddons: Plugin = {
+export const libraryPatches: Plugin = {
   name: 'native-addons',
   setup(build) {
     // These two look for the binary relative to their own file, which is now a chunk in dist/.
@@ -38,8 +38,12 @@ export const nativeAddons: Plugin = {
       "import { Encoder as MsgpackrEncoder } from 'msgpackr'",
       'let MsgpackrEncoder',
     );
+    // basic-ftp formats a stack trace for each command, and needs it only to report a misuse of its API.
+    rewrite(build, /\/basic-ftp\/dist\/FtpContext\.js$/, 'new Error().stack || ', '');
 
-    build.onResolve({ filter: /\.node$|^@node-rs\/crc32-|^@koromix\/koffi-|^aws-crt\/package\.json$/ }, () => ({ external: true }));
+    build.onResolve({ filter: /\.node$|^@node-rs\/crc32-|^@koromix\/koffi-|^aws-crt\/package\.json$/ }, () => ({
+      external: true,
+    }));
     build.onResolve({ filter: /^lmdb$/ }, ({ kind }) => (kind === 'require-resolve' ? { external: true } : undefined));
 
     build.onResolve({ filter: /^aws-crt$/ }, ({ importer }) =>

@@ -1,6 +1,6 @@
 import type { HttpReply } from './exchange.ts';
 
-/** Less than any of the clouds allows. */
+/** Less clock skew than any of the clouds allows. */
 const TOLERANCE_MS = 2 * 60_000;
 
 /** The time to sign with. A gateway's own clock can be years out. */
@@ -11,7 +11,10 @@ export class ServerClock {
     return Date.now() + this.offsetMs;
   }
 
-  /** Takes the time from a refusal. True if the request, signed with that offset, is worth repeating. */
+  /**
+   * Adopts the server's time from an error reply. True if the request, signed with `signedOffsetMs`, is worth
+   * repeating.
+   */
   correct({ headers }: HttpReply, signedOffsetMs: number): boolean {
     const offsetMs = Date.parse(headers.date ?? '') - Date.now();
     const skewed = Math.abs(offsetMs - signedOffsetMs) > TOLERANCE_MS;

@@ -1,5 +1,5 @@
 import { Fault, type FaultKind } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
+import type { HttpReply } from '../../http/client.ts';
 
 /** Any other code is taken as an outage, which costs no file. */
 const FILE_FAULTS: Partial<Record<string, FaultKind>> = {
@@ -26,7 +26,7 @@ const FILE_FAULTS: Partial<Record<string, FaultKind>> = {
 const CREDENTIAL_CODES = /^(ExpiredToken|InvalidToken|TokenRefreshRequired|KMS\.\w+)$/;
 
 /** An error reply, classified. Only its code and message are quoted: other fields can repeat the session token. */
-export class Refusal extends Fault {
+export class S3Error extends Fault {
   readonly status: number;
   /** Empty for a reply to HEAD, or one that is not S3's. */
   readonly code: string;
@@ -56,8 +56,8 @@ export class Refusal extends Fault {
   }
 }
 
-export function hasStatus(error: unknown, ...statuses: number[]): error is Refusal {
-  return error instanceof Refusal && statuses.includes(error.status);
+export function hasStatus(error: unknown, ...statuses: number[]): error is S3Error {
+  return error instanceof S3Error && statuses.includes(error.status);
 }
 
 /** A captive portal or a misdirected endpoint says 200 to anything. */

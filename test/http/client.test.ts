@@ -9,7 +9,7 @@ import type { TLSSocket } from 'node:tls';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { type BodySource, HttpClient, type HttpRequest } from '../../src/destinations/http-client/client.ts';
+import { type BodySource, HttpClient, type HttpRequest } from '../../src/http/client.ts';
 import { noise } from '../support/rig.ts';
 import { stubEnv } from '../support/s3/harness.ts';
 import { startS3 } from '../support/s3/server.ts';

@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { Fault, type FaultKind } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
+import type { HttpReply } from '../../http/client.ts';
 
 /** Any other status is taken as an outage, which costs no file. */
 const FILE_FAULTS: Partial<Record<number, FaultKind>> = {
@@ -23,7 +23,7 @@ export function isGone({ status }: HttpReply): boolean {
   return status === 404 || status === 410;
 }
 
-/** The reply says nothing about what the server can do. */
+/** A temporary failure, which says nothing about what the server supports. */
 export function isBusy({ status }: HttpReply): boolean {
   return status === 429 || (status >= 502 && status <= 504);
 }
@@ -33,8 +33,8 @@ export function answered(method: string, { status }: HttpReply): string {
   return `${method} was answered with ${status} ${STATUS_CODES[status] ?? ''}`.trim();
 }
 
-/** An unwelcome reply, classified. */
-export class Refusal extends Fault {
+/** An error reply, classified. */
+export class HttpError extends Fault {
   readonly status: number;
 
   constructor(method: string, reply: HttpReply) {

@@ -2,10 +2,10 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { HTTPParser } from 'http-parser-js';
 
-const OUTBOX_LIMIT = 80 * 1024;
+const MAX_REUSED_BYTES = 80 * 1024;
 
-/** Hears the reply to one request. */
-export interface Listener {
+/** Receives the response to one request. */
+export interface ResponseListener {
   /** Returns whether the reply has no body, whatever its headers say. */
   onHead(status: number, headers: IncomingHttpHeaders, keepAlive: boolean): boolean;
   /** The chunk is valid during the call only. */
@@ -15,15 +15,15 @@ export interface Listener {
 }
 
 /** One connection, and the parsing of the replies that come over it. */
-export class Line {
+export class HttpConnection {
   /** Set by `attach`, before anything is written. */
   socket!: Socket;
-  /** It has carried a whole exchange before. */
+  /** True once it has completed an exchange, so a reset may mean that the server closed it while idle. */
   used = false;
   /** On the monotonic clock. */
   idleSince = 0;
-  private space: Buffer | undefined;
-  private listener: Listener | undefined;
+  private reusedBuffer: Buffer | undefined;
+  private listener: ResponseListener | undefined;
   private readonly parser = new HTTPParser(HTTPParser.RESPONSE);
 
   constructor() {
@@ -45,20 +45,21 @@ export class Line {
     return this;
   }
 
-  /** Space for a request. The last one was sent before it was answered, so its space serves again. */
-  outbox(length: number): Buffer {
-    if (length > OUTBOX_LIMIT) return Buffer.allocUnsafe(length);
-    if (!this.space || this.space.length < length) this.space = Buffer.allocUnsafeSlow(length + 1024);
-    return this.space.subarray(0, length);
+  /** A buffer for a request. The previous request was fully sent before its reply came, so its buffer is reused. */
+  writeBuffer(length: number): Buffer {
+    if (length > MAX_REUSED_BYTES) return Buffer.allocUnsafe(length);
+    if (!this.reusedBuffer || this.reusedBuffer.length < length)
+      this.reusedBuffer = Buffer.allocUnsafeSlow(length + 1024);
+    return this.reusedBuffer.subarray(0, length);
   }
 
-  listen(listener: Listener | undefined): void {
+  listen(listener: ResponseListener | undefined): void {
     this.listener = listener;
     if (listener) this.parser.initialize(HTTPParser.RESPONSE);
   }
 
   readonly receive = (chunk: Buffer): void => {
-    // A server that speaks unasked is about to hang up.
+    // Data without a request means that the server is about to close the connection.
     if (!this.listener) this.socket.destroy();
     else if (typeof this.parser.execute(chunk) !== 'number') {
       this.socket.destroy(new Error('the reply is not HTTP'));

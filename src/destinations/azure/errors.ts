@@ -1,5 +1,5 @@
 import { Fault } from '../../engine/destination.ts';
-import type { HttpReply } from '../http-client/client.ts';
+import type { HttpReply } from '../../http/client.ts';
 
 /** Any other code is taken as an outage, which costs no file. */
 const FILE_FAULTS = new Set([
@@ -19,7 +19,7 @@ const FILE_FAULTS = new Set([
 ]);
 
 /** An error reply, classified. Only its code and first line are quoted: the details can repeat a signature. */
-export class Refusal extends Fault {
+export class AzureError extends Fault {
   readonly code: string;
 
   constructor(operation: string, { status, headers, body }: HttpReply) {
@@ -40,7 +40,7 @@ export class Refusal extends Fault {
 export const NOT_PERMITTED = 'AuthorizationPermissionMismatch';
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
-  return error instanceof Refusal && codes.includes(error.code);
+  return error instanceof AzureError && codes.includes(error.code);
 }
 
 /** A captive portal or a misdirected endpoint says 200 to anything. */

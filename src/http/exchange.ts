@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
-import { onAbort } from '../../common/abort.ts';
-import type { Write } from '../../engine/destination.ts';
-import { Download } from '../download.ts';
-import type { Line, Listener } from './line.ts';
+import { onAbort } from '../common/abort.ts';
+import type { Write } from '../engine/destination.ts';
+import { Download } from '../common/download.ts';
+import type { HttpConnection, ResponseListener } from './connection.ts';
 
 /** Writes a body chunk by chunk. It runs again if the request is repeated. */
 export type BodySource = (write: Write) => Promise<void>;
@@ -12,8 +12,8 @@ export interface HttpRequest {
   /** With its query, already percent-encoded. */
   readonly path: string;
   /**
-   * By lower-case name. A streamed body needs `content-length`; with `expect: '100-continue'` it waits briefly for
-   * the server's consent.
+   * By lower-case name. A streamed body needs `content-length`; with `expect: '100-continue'` it waits briefly for the
+   * server's 100.
    */
   readonly headers: OutgoingHttpHeaders;
   readonly body?: Buffer | BodySource;
@@ -33,22 +33,22 @@ export interface HttpReply {
   readonly body: Buffer;
 }
 
-/** The connection failed. `silent`: before any of the reply had come. */
-export class LineLost extends Error {
+/** The connection failed. `beforeReply` is true if no part of the reply had arrived. */
+export class ConnectionLost extends Error {
   constructor(
     cause: unknown,
-    readonly silent: boolean,
+    readonly beforeReply: boolean,
   ) {
     super('The connection was lost', { cause });
   }
 }
 
 const MAX_REPLY_BYTES = 1024 * 1024;
-const CONSENT_WAIT_MS = 1000;
+const CONTINUE_WAIT_MS = 1000;
 const NO_BODY = Buffer.alloc(0);
 
-/** One request and its reply. It leaves the line's socket destroyed unless that can carry another. */
-export class Exchange implements Listener {
+/** One request and its reply. It destroys the connection's socket unless that can be reused. */
+export class Exchange implements ResponseListener {
   private status = 0;
   private headers: IncomingHttpHeaders = {};
   private keepAlive = false;
@@ -63,30 +63,30 @@ export class Exchange implements Listener {
   private ignoreAbort: (() => void) | undefined;
 
   constructor(
-    private readonly line: Line,
+    private readonly connection: HttpConnection,
     private readonly request: HttpRequest,
     private readonly resolve: (reply: HttpReply) => void,
     private readonly reject: (error: unknown) => void,
   ) {}
 
   start(head: string): void {
-    const { line, request } = this;
+    const { connection, request } = this;
     const { body = NO_BODY, signal } = request;
-    line.listen(this);
+    connection.listen(this);
     this.ignoreAbort = onAbort(signal, () => this.fail(signal.reason));
     if (typeof body === 'function') {
       this.sending = this.stream(head, body).catch((error: unknown) => this.fail(error));
       return;
     }
     // One write is one TLS record and one packet.
-    const message = line.outbox(head.length + body.length);
+    const message = connection.writeBuffer(head.length + body.length);
     body.copy(message, message.write(head, 'latin1'));
-    line.socket.write(message);
+    connection.socket.write(message);
     this.sentAll = true;
   }
 
   onHead(status: number, headers: IncomingHttpHeaders, keepAlive: boolean): boolean {
-    if (status === 100 && this.request.headers.expect && !this.line.socket.writableLength) this.wakeSender?.();
+    if (status === 100 && this.request.headers.expect && !this.connection.socket.writableLength) this.wakeSender?.();
     if (status < 200) return true;
     if (status < 300 && !this.sentAll) this.onLost(new Error(`it answered ${status} before the file was sent`));
     this.status = status;
@@ -100,7 +100,7 @@ export class Exchange implements Listener {
     alive?.();
     if (download && this.status < 300) {
       this.download ??= new Download(download, (error) => this.fail(error));
-      return this.download.take(chunk, this.line.socket);
+      return this.download.push(chunk, this.connection.socket);
     }
     this.chunks.push(Buffer.from(chunk));
     this.collected += chunk.length;
@@ -115,7 +115,7 @@ export class Exchange implements Listener {
   }
 
   onLost(cause: unknown): void {
-    this.fail(new LineLost(cause, this.status === 0));
+    this.fail(new ConnectionLost(cause, this.status === 0));
   }
 
   private fail(error: unknown): void {
@@ -126,23 +126,23 @@ export class Exchange implements Listener {
     if (this.ended) return;
     this.ended = true;
     this.ignoreAbort?.();
-    this.line.listen(undefined);
-    if (!reusable) this.line.socket.destroy();
-    if (!this.sending && !this.download?.taken) return settle();
+    this.connection.listen(undefined);
+    if (!reusable) this.connection.socket.destroy();
+    if (!this.sending && !this.download?.consumed) return settle();
     this.wakeSender?.();
-    Promise.all([this.sending, this.download?.taken]).then(settle, (error: unknown) => {
-      // A taker that failed on the last piece may have left the socket paused.
-      this.line.socket.destroy();
+    Promise.all([this.sending, this.download?.consumed]).then(settle, (error: unknown) => {
+      // A consumer that failed on the last chunk may have left the socket paused.
+      this.connection.socket.destroy();
       this.reject(error);
     });
   }
 
   private async stream(head: string, body: BodySource): Promise<void> {
-    const { socket } = this.line;
+    const { socket } = this.connection;
     const { expect, 'content-length': length } = this.request.headers;
     let left = Number(length);
     socket.write(head, 'latin1');
-    if (expect) await this.until((proceed) => setTimeout(proceed, CONSENT_WAIT_MS).unref());
+    if (expect) await this.until((proceed) => setTimeout(proceed, CONTINUE_WAIT_MS).unref());
     await body((chunk) => {
       left -= chunk.length;
       this.sentAll = left === 0;

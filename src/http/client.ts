@@ -1,14 +1,17 @@
-import { codeOf, messageOf } from '../../common/errors.ts';
-import { Fault } from '../../engine/destination.ts';
-import { Exchange, LineLost, type HttpReply, type HttpRequest } from './exchange.ts';
-import { Line } from './line.ts';
+import { codeOf, messageOf } from '../common/errors.ts';
+import { VERSION } from '../common/product.ts';
+import { Fault } from '../engine/destination.ts';
+import { Exchange, ConnectionLost, type HttpReply, type HttpRequest } from './exchange.ts';
+import { HttpConnection } from './connection.ts';
 import { routeTo, type Route } from './route.ts';
 
 export type { BodySource, HttpReply, HttpRequest } from './exchange.ts';
 
-/** Servers and NAT tables forget an idle connection soon after this, not always with a word. */
+export const USER_AGENT = `file-replicator/${VERSION}`;
+
+/** Servers and NAT tables drop an idle connection soon after this, sometimes silently. */
 const IDLE_LIMIT_MS = 15_000;
-/** Anything else in a request's head could end its line early. */
+/** Any other character could end a header line early. */
 const UNSAFE = /[^\t\x20-\x7e\x80-\xff]/;
 
 /**
@@ -18,10 +21,10 @@ const UNSAFE = /[^\t\x20-\x7e\x80-\xff]/;
  */
 export class HttpClient {
   private readonly route: Route;
-  private readonly lines = new Set<Line>();
-  /** The one used last is last. */
-  private idle: Line[] = [];
-  private readonly sweeper = setInterval(() => this.closeIdle(IDLE_LIMIT_MS), IDLE_LIMIT_MS / 3).unref();
+  private readonly connections = new Set<HttpConnection>();
+  /** A stack: the most recently used connection is last. */
+  private idle: HttpConnection[] = [];
+  private readonly idleTimer = setInterval(() => this.closeIdle(IDLE_LIMIT_MS), IDLE_LIMIT_MS / 3).unref();
 
   /** `ca` replaces the certificates that Node trusts. */
   constructor(
@@ -34,30 +37,31 @@ export class HttpClient {
   async request(request: HttpRequest): Promise<HttpReply> {
     const head = this.headOf(request);
     for (;;) {
-      const line = this.takeIdle() ?? (await this.dial(request.signal));
+      const connection = this.takeIdle() ?? (await this.dial(request.signal));
       try {
         request.signal.throwIfAborted();
         const reply = await new Promise<HttpReply>((resolve, reject) => {
-          new Exchange(line, request, resolve, reject).start(head);
+          new Exchange(connection, request, resolve, reject).start(head);
         });
-        line.used = true;
+        connection.used = true;
         return reply;
       } catch (error) {
-        if (!(error instanceof LineLost)) throw error;
-        const stale = line.used && error.silent && ['ECONNRESET', 'EPIPE'].includes(codeOf(error.cause) ?? '');
+        if (!(error instanceof ConnectionLost)) throw error;
+        const stale =
+          connection.used && error.beforeReply && ['ECONNRESET', 'EPIPE'].includes(codeOf(error.cause) ?? '');
         if (!stale) throw this.outage(error.cause);
         // The server had closed it by the time we used it, and the other idle ones are at least as old.
         this.closeIdle(0);
       } finally {
-        line.idleSince = performance.now();
-        if (!line.socket.destroyed) this.idle.push(line);
+        connection.idleSince = performance.now();
+        if (!connection.socket.destroyed) this.idle.push(connection);
       }
     }
   }
 
   close(): void {
-    clearInterval(this.sweeper);
-    for (const { socket } of this.lines) socket.destroy();
+    clearInterval(this.idleTimer);
+    for (const { socket } of this.connections) socket.destroy();
   }
 
   private headOf({ method, path, headers, body }: HttpRequest): string {
@@ -79,33 +83,39 @@ export class HttpClient {
     return `${head}\r\n`;
   }
 
-  private takeIdle(): Line | undefined {
-    let line = this.idle.pop();
-    while (line?.socket.destroyed) line = this.idle.pop();
-    return line;
+  private takeIdle(): HttpConnection | undefined {
+    let connection = this.idle.pop();
+    while (connection?.socket.destroyed) connection = this.idle.pop();
+    return connection;
   }
 
-  private async dial(signal: AbortSignal): Promise<Line> {
+  private async dial(signal: AbortSignal): Promise<HttpConnection> {
     signal.throwIfAborted();
-    const line = new Line();
+    const connection = new HttpConnection();
     try {
-      line.attach(await this.route.dial(line.receive, signal));
+      connection.attach(await this.route.dial(connection.receive, signal));
     } catch (error) {
       signal.throwIfAborted();
       throw this.outage(error);
     }
-    this.lines.add(line);
-    line.socket.on('close', () => this.lines.delete(line));
-    return line;
+    this.connections.add(connection);
+    connection.socket.on('close', () => this.connections.delete(connection));
+    return connection;
   }
 
   private closeIdle(ageMs: number): void {
     const before = performance.now() - ageMs;
-    for (const line of this.idle) if (line.idleSince <= before) line.socket.destroy();
+    for (const connection of this.idle) if (connection.idleSince <= before) connection.socket.destroy();
     this.idle = this.idle.filter(({ socket }) => !socket.destroyed);
   }
 
   private outage(cause: unknown): Fault {
     return new Fault('outage', `Connection to ${this.route.name} failed: ${messageOf(cause)}`, { cause });
   }
+}
+
+/** Percent-encodes all but slashes and unreserved characters, as signatures require. */
+export function encodePath(path: string): string {
+  if (!/[^\w.~/-]/.test(path)) return path;
+  return path.replace(/[^\w.~/-]+/g, (run) => Buffer.from(run).toString('hex').toUpperCase().replace(/../g, '%$&'));
 }
