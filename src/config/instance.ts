@@ -4,12 +4,11 @@ import { fault, pathTo } from './fault.ts';
 import { resolveFileServer } from './file-server.ts';
 import type * as Written from './generated/types.ts';
 import { resolveDirectory } from './local-path.ts';
-import { resolveRecords, type RecordsSettings } from './records.ts';
+import { resolveRecords, type RecordsIngressSettings } from './records.ts';
 import { checkTables } from './tables.ts';
 import { resolvePrefix } from './template.ts';
 
-/** For a records ingress, this is the folder of its spool that holds finished files. */
-export type IngressSettings = Written.DirectoryIngress & { records?: RecordsSettings };
+export type IngressSettings = (Written.DirectoryIngress & { records?: undefined }) | RecordsIngressSettings;
 export type EgressSettings = Written.Egress & {
   label: string;
   /** What people call the egress: its key in the `egress` object, or its label if `egress` is a list. */

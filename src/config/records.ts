@@ -6,18 +6,24 @@ export type RecordsSettings = Written.RecordsIngress & { spoolDir: string };
 export type NatsSettings = Written.NatsInput;
 export type PubsubSettings = Written.PubsubInput;
 
+/** A records ingress. Its other members say how the engine scans the spool's folder of finished files. */
+export interface RecordsIngressSettings extends Omit<Written.DirectoryIngress, 'type'> {
+  type: 'records';
+  records: RecordsSettings;
+}
+
 /** The folder of a spool that holds finished files. */
 export const READY = 'ready';
 
 const SECOND = 1000;
 const DAY = 24 * 3600 * SECOND;
 
-/** To all but its source, a records ingress is a directory into which finished files are renamed. */
+/** Checks what the schema cannot, and adds the settings with which finished files are picked up. */
 export function resolveRecords(
   records: RecordsSettings,
   { onSuccess, onExhausted, archiveDir }: Written.Completion,
   path: string,
-): Written.DirectoryIngress & { records: RecordsSettings } {
+): RecordsIngressSettings {
   const { from, write, ha, maxSpoolBytes, spoolDir } = records;
   if (maxSpoolBytes < 1) throw fault(`${path}.ingress.maxSpoolBytes`, 'must be above 0');
   if (ha && from.type !== 'nats') throw fault(`${path}.ingress.ha`, 'needs a nats input');
@@ -37,7 +43,7 @@ export function resolveRecords(
     throw fault(`${path}.completion.onExhausted`, 'must be retainInPlace with ha, or a batch could pass undelivered');
   }
   return {
-    type: 'directory',
+    type: 'records',
     path: join(spoolDir, READY),
     recursive: true,
     include: [],

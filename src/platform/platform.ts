@@ -6,15 +6,15 @@ export interface ConfigWatcher {
   /** The configuration may have changed. */
   readonly changed: () => void;
   /** Why a proposed document would be refused, if it would. */
-  readonly objection: (proposed: unknown) => Promise<string | undefined>;
+  readonly validate: (proposed: unknown) => Promise<string | undefined>;
 }
 
 export interface ConfigSource {
-  /** Tells this source from others. Without it, no last good configuration is kept for the next start. */
+  /** Identifies this source. Without it, no last good configuration is kept for the next start. */
   readonly configSource?: string;
   /** The document as it is now, not yet validated. The ids of instances help where keys cannot be listed. */
   readonly readConfiguration: (knownIds?: readonly string[]) => Promise<unknown>;
-  /** Tells of one change soon after it is called, in case one was missed. Gives the function that ends the watch. */
+  /** Reports one change soon after it is called, in case one was missed. Returns the function that ends the watch. */
   readonly watchConfiguration?: (watcher: ConfigWatcher) => Promise<() => void>;
 }
 

@@ -12,7 +12,7 @@ function resolve(ingress: object, completion: object = {}) {
 
 test('the spool is in the state directory, and is emptied unless there is an archive', () => {
   expect(resolve({}).instances).toMatchObject([
-    { ingress: { path: '/state/spool/a/ready' }, completion: { onSuccess: 'delete' } },
+    { ingress: { type: 'records', path: '/state/spool/a/ready' }, completion: { onSuccess: 'delete' } },
   ]);
   expect(resolve({ spoolDir: '/data' }, { archiveDir: '/kept' }).instances).toMatchObject([
     { ingress: { path: '/data/ready' }, completion: { onSuccess: 'archive' } },

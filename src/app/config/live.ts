@@ -71,7 +71,7 @@ export class LiveConfiguration {
         clearTimeout(this.timer);
         if (!this.stopped) this.timer = setTimeout(() => this.follow(), QUIET_MS);
       },
-      objection: (proposed) =>
+      validate: (proposed) =>
         checkConfiguration(proposed, this.context).then(({ invalid }) => describeFaults(invalid), messageOf),
     });
   }

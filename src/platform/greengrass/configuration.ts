@@ -4,14 +4,14 @@ import { isMembers, memberOf, type Members } from '../../config/members.ts';
 import { dereference, instanceShape, schema, type Shape } from '../../config/schema.ts';
 import type { ConfigSource, ConfigWatcher } from '../platform.ts';
 import { ConfigurationValidityStatus } from './ipc-client.ts';
-import { NucleusRefusal, type NucleusLink } from './link.ts';
+import { NucleusError, type NucleusConnection } from './connection.ts';
 
 const NO_INSTANCES = { component: {} };
 const LITE_LIMIT = 'Nucleus lite cannot return more than about 9 KB or 120 keys at once, and cannot list keys';
 
 /** The document under one key of a component's configuration: our own, unless `componentName` is given. */
 export function nucleusSource(
-  link: NucleusLink,
+  nucleus: NucleusConnection,
   lite: boolean,
   key: string,
   componentName: string | undefined,
@@ -20,9 +20,10 @@ export function nucleusSource(
   async function get(keyPath: string[]): Promise<Members | undefined> {
     try {
       const what = `read ${keyPath.join('.')}`;
-      return (await link.read(what, (client) => client.getConfiguration({ componentName, keyPath }))).value as Members;
+      return (await nucleus.read(what, (client) => client.getConfiguration({ componentName, keyPath })))
+        .value as Members;
     } catch (error) {
-      if (error instanceof NucleusRefusal && error.code === 'ResourceNotFoundError') return undefined;
+      if (error instanceof NucleusError && error.code === 'ResourceNotFoundError') return undefined;
       throw error;
     }
   }
@@ -32,7 +33,7 @@ export function nucleusSource(
     try {
       return unwrap(await get(keyPath), keyPath);
     } catch (error) {
-      if (!lite || !(error instanceof NucleusRefusal) || error.code !== 'ServiceError') throw error;
+      if (!lite || !(error instanceof NucleusError) || error.code !== 'ServiceError') throw error;
     }
     const instances = keyPath.slice(1).join('.') === 'component.instances';
     const shapes = instances ? await instanceShapes(knownIds) : dereference(shape).properties;
@@ -53,11 +54,11 @@ export function nucleusSource(
     return Object.fromEntries(ids.map((id) => [id, instanceShape]));
   }
 
-  async function answer(deploymentId: string, proposed: unknown, { objection }: ConfigWatcher): Promise<void> {
-    const message = await objection(memberOf(proposed, key) ?? NO_INSTANCES);
+  async function answer(deploymentId: string, proposed: unknown, { validate }: ConfigWatcher): Promise<void> {
+    const message = await validate(memberOf(proposed, key) ?? NO_INSTANCES);
     if (message) log.warn(`Rejected a deployment: ${message}`);
     const status = message ? ConfigurationValidityStatus.REJECTED : ConfigurationValidityStatus.ACCEPTED;
-    await link.call('answer a proposed configuration', (client) =>
+    await nucleus.call('answer a proposed configuration', (client) =>
       client.sendConfigurationValidityReport({ configurationValidityReport: { deploymentId, status, message } }),
     );
   }
@@ -70,7 +71,7 @@ export function nucleusSource(
 
     async watchConfiguration(watcher) {
       // To the root, because lite forgets a subscription to a key that is reset.
-      const endUpdates = await link.keepOpen('subscribe to configuration updates', (client) => {
+      const endUpdates = await nucleus.keepOpen('subscribe to configuration updates', (client) => {
         // Whatever changed while there was no subscription was not announced.
         watcher.changed();
         return client
@@ -80,7 +81,7 @@ export function nucleusSource(
       });
       if (lite || componentName !== undefined) return endUpdates;
 
-      const endProposals = await link.keepOpen('subscribe to proposed configurations', (client) =>
+      const endProposals = await nucleus.keepOpen('subscribe to proposed configurations', (client) =>
         client
           .subscribeToValidateConfigurationUpdates({})
           .on('streamError', unreadable)

@@ -1,10 +1,9 @@
 import { UsageError } from '../../common/errors.ts';
 import type { Platform } from '../platform.ts';
-import { localBus } from './bus.ts';
+import { iotCoreBus, localBus } from './bus.ts';
 import { nucleusSource } from './configuration.ts';
 import { tokenExchangeCredentials } from './credentials.ts';
-import { iotCoreBus } from './iot-core.ts';
-import { NucleusLink, NucleusRefusal } from './link.ts';
+import { NucleusConnection, NucleusError } from './connection.ts';
 import { secretManager } from './secret-manager.ts';
 
 export interface GreengrassOptions {
@@ -28,36 +27,36 @@ export async function openGreengrass(options: GreengrassOptions = {}): Promise<P
   }
   if (!thingName) throw new UsageError('The nucleus gave no thing name in AWS_IOT_THING_NAME: pass one with -t');
 
-  const link = new NucleusLink(options.deadlineMs ?? 30_000);
+  const nucleus = new NucleusConnection(options.deadlineMs ?? 30_000);
   try {
-    const lite = await isLite(link);
+    const lite = await isLite(nucleus);
     const payloadBytes = lite ? LITE_PAYLOAD_BYTES : JAVA_PAYLOAD_BYTES;
     return {
       thingName,
-      bus: localBus(link, payloadBytes),
-      iotCore: iotCoreBus(link, payloadBytes),
-      ...nucleusSource(link, lite, key, component),
+      bus: localBus(nucleus, payloadBytes),
+      iotCore: iotCoreBus(nucleus, payloadBytes),
+      ...nucleusSource(nucleus, lite, key, component),
       awsCredentials: tokenExchangeCredentials,
-      readSecret: secretManager(link, lite),
-      close: () => link.close(),
+      readSecret: secretManager(nucleus, lite),
+      close: () => nucleus.close(),
     };
   } catch (error) {
-    await link.close();
+    await nucleus.close();
     throw error;
   }
 }
 
 /** Nothing in the environment tells the nuclei apart, but only the Java one can validate configuration. */
-async function isLite(link: NucleusLink): Promise<boolean> {
+async function isLite(nucleus: NucleusConnection): Promise<boolean> {
   try {
-    await link.read('start', async (client) => {
+    await nucleus.read('start', async (client) => {
       const stream = client.subscribeToValidateConfigurationUpdates({});
       await stream.activate();
       await stream.close();
     });
     return false;
   } catch (error) {
-    if (error instanceof NucleusRefusal) return true;
+    if (error instanceof NucleusError) return true;
     throw error;
   }
 }

@@ -1,17 +1,17 @@
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import type { SecretReader } from '../../common/secret.ts';
-import type { NucleusLink } from './link.ts';
+import type { NucleusConnection } from './connection.ts';
 
 /** A refresh is a billed call to the cloud, and refusals come in bursts. */
 const REFRESH_PAUSE_MS = 30_000;
 
 /** Reads by name or ARN from the component aws.greengrass.SecretManager, which keeps copies on the device. */
-export function secretManager(link: NucleusLink, lite: boolean): SecretReader {
+export function secretManager(nucleus: NucleusConnection, lite: boolean): SecretReader {
   const refreshedAt = new Map<string, number>();
 
   const read = async (secretId: string, refresh?: true): Promise<string> => {
-    const { secretValue } = await link.read('get it from aws.greengrass.SecretManager', (client) =>
+    const { secretValue } = await nucleus.read('get it from aws.greengrass.SecretManager', (client) =>
       client.getSecretValue({ secretId, refresh }),
     );
     return secretValue.secretString ?? new TextDecoder().decode(secretValue.secretBinary as ArrayBuffer);

@@ -1,6 +1,13 @@
 import { hostname } from 'node:os';
+import type { AwsCredentialSource } from '../../common/aws-credentials.ts';
 import type { ConfigSource, Platform } from '../platform.ts';
-import { hostCredentials } from './credentials.ts';
+
+/** The AWS default chain: environment, shared profile, web identity, container or instance role. */
+const hostCredentials: AwsCredentialSource = async () => {
+  const { fromNodeProviderChain } = await import('../aws-providers.ts');
+  // A chain remembers what it found; a new one sees keys that were rotated.
+  return fromNodeProviderChain({ ignoreCache: true })();
+};
 
 export interface HostOptions {
   readonly thingName?: string;

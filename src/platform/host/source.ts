@@ -44,20 +44,20 @@ export function withMessagingFile(source: ConfigSource, path: string): ConfigSou
 }
 
 /**
- * Tells of SIGHUP, and of a change once the file has stopped changing. Polling the path sees through a rename over
- * the file and a swap of any link on the way to it, where a watch would stay with the old file.
+ * Calls `changed` on SIGHUP, and once a changed file has stopped changing. Polling the path detects a rename over the
+ * file and a swapped symbolic link, where a watch would stay with the old file.
  */
 function watchFile(path: string, changed: () => void): () => void {
-  // Both start unknown, so that a change between the first read and now is told too.
+  // Both start unknown, so that a change between the first read and now is reported too.
   let seen: string | undefined;
-  let told: string | undefined;
+  let reported: string | undefined;
   const look = async (): Promise<void> => {
     const version = await stat(path).then(
       ({ ino, size, mtimeMs, ctimeMs }) => [ino, size, mtimeMs, ctimeMs].join(),
       (error: unknown) => String(codeOf(error)),
     );
-    if (version === seen && version !== told) {
-      told = version;
+    if (version === seen && version !== reported) {
+      reported = version;
       changed();
     }
     seen = version;

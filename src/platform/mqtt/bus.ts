@@ -50,12 +50,12 @@ export class MqttBus implements Bus {
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly password: CredentialCache<string> | undefined;
   /** Why the password cannot be read. */
-  private unreadable: unknown;
-  private begun = false;
+  private passwordError: unknown;
+  private started = false;
   private waiting = 0;
   private closed = false;
   /** Why there is no connection. It is logged when it changes. */
-  private trouble: string | undefined;
+  private lastError: string | undefined;
 
   constructor(broker: BrokerSettings, secrets: SecretReader) {
     const { credentials: { username, password, caPath, certPath } = {} } = broker;
@@ -68,7 +68,7 @@ export class MqttBus implements Bus {
     this.password = password === undefined ? undefined : textSecret(password, secrets);
     this.client = new MqttClient(
       () => {
-        if (this.unreadable) return failedSocket(this.unreadable);
+        if (this.passwordError) return failedSocket(this.passwordError);
         return (tls ? secureSocket(host, port, broker) : createConnection(port, host)).setNoDelay();
       },
       {
@@ -90,7 +90,7 @@ export class MqttBus implements Bus {
         this.report(messageOf(error));
       })
       .on('close', () => {
-        this.report(this.trouble ?? 'the connection closed');
+        this.report(this.lastError ?? 'the connection closed');
         void this.readPassword();
       })
       .on('message', (topic, payload, { retain }) => {
@@ -99,8 +99,8 @@ export class MqttBus implements Bus {
         for (const { filter, receive } of this.subscriptions) if (filterMatches(filter, topic)) receive(topic, payload);
       });
     void this.readPassword().then(() => {
-      this.begun = !this.closed;
-      if (this.begun) this.client.connect();
+      this.started = !this.closed;
+      if (this.started) this.client.connect();
     });
   }
 
@@ -113,7 +113,8 @@ export class MqttBus implements Bus {
     if (!this.isConnected() && !this.closed) {
       await Promise.allSettled([once(this.changes, 'change', { signal: AbortSignal.timeout(deadlineMs) })]);
     }
-    if (!this.isConnected()) throw new BusUnavailable(`No connection to ${this.name} (${this.trouble ?? 'no answer'})`);
+    if (!this.isConnected())
+      throw new BusUnavailable(`No connection to ${this.name} (${this.lastError ?? 'no answer'})`);
   }
 
   async publish(topic: string, payload: Uint8Array, { perishable }: PublishOptions = {}): Promise<void> {
@@ -122,7 +123,7 @@ export class MqttBus implements Bus {
     this.waiting++;
     try {
       // The first connection is worth a wait even for a perishable message: it says that we have started.
-      await this.ready(perishable && this.trouble !== undefined ? 0 : DEADLINE_MS);
+      await this.ready(perishable && this.lastError !== undefined ? 0 : DEADLINE_MS);
       await this.send(topic, Buffer.from(payload), perishable ? 0 : this.qos.publish);
     } finally {
       this.waiting--;
@@ -147,18 +148,18 @@ export class MqttBus implements Bus {
   async close(): Promise<void> {
     this.closed = true;
     this.changes.emit('change');
-    if (!this.begun) return;
+    if (!this.started) return;
     await atMost(CLOSE_MS, this.client.endAsync(!this.isConnected()));
     this.client.stream.destroy();
   }
 
-  /** For the next attempt, which the client makes in its own time. */
+  /** Reads the password for the next connection attempt, which the client schedules itself. */
   private async readPassword(): Promise<void> {
     try {
       this.client.options.password = await this.password?.get();
-      this.unreadable = undefined;
+      this.passwordError = undefined;
     } catch (error) {
-      this.unreadable = error;
+      this.passwordError = error;
     }
   }
 
@@ -189,16 +190,16 @@ export class MqttBus implements Bus {
   }
 
   private connected(): void {
-    if (this.trouble !== undefined) log.info(`Connected to ${this.name}`);
-    this.trouble = undefined;
+    if (this.lastError !== undefined) log.info(`Connected to ${this.name}`);
+    this.lastError = undefined;
     for (const subscription of this.subscriptions) void this.request(subscription);
     this.changes.emit('change');
   }
 
-  private report(trouble: string): void {
-    if (this.closed || trouble === this.trouble) return;
-    this.trouble = trouble;
-    log.warn(`No connection to ${this.name} (${trouble}); trying again`);
+  private report(lastError: string): void {
+    if (this.closed || lastError === this.lastError) return;
+    this.lastError = lastError;
+    log.warn(`No connection to ${this.name} (${lastError}); trying again`);
   }
 }
 

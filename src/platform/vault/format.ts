@@ -36,7 +36,7 @@ const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
 /** A vault whose key and MAC have been checked. Members that other writers add are kept. */
-export class Contents {
+export class VaultContents {
   /** By stored name. The last version is current. */
   readonly secrets: Map<string, { versions: Version[] }>;
 
@@ -47,14 +47,14 @@ export class Contents {
     this.secrets = new Map(Object.entries(document.secrets));
   }
 
-  static create(key: Buffer, provider: string): Contents {
+  static create(key: Buffer, provider: string): VaultContents {
     const [vaultId, dataKey] = [randomUUID(), randomBytes(KEY_BYTES)];
     const { nonce, ciphertext } = seal(key, dataKey, `${DOMAIN}/dek-wrap|${vaultId}`);
     const kek = { provider, alg: 'AES-256-GCM', wrapNonce: nonce, wrappedDek: ciphertext };
-    return new Contents({ format: 1, vaultId, kek, secrets: {}, mac: '' }, dataKey);
+    return new VaultContents({ format: 1, vaultId, kek, secrets: {}, mac: '' }, dataKey);
   }
 
-  static parse(text: string, key: Buffer): Contents {
+  static parse(text: string, key: Buffer): VaultContents {
     const document = explained('it is not a vault of format 1', () => {
       const parsed = JSON.parse(text.trim()) as Document;
       return parsed.format === 1 && typeof parsed.kek.provider === 'string' && parsed;
@@ -64,20 +64,20 @@ export class Contents {
       unseal(key, { nonce, ciphertext }, `${DOMAIN}/dek-wrap|${document.vaultId}`),
     );
     return explained('it is damaged or was altered: its MAC does not match', () => {
-      const contents = new Contents(document, dataKey);
+      const contents = new VaultContents(document, dataKey);
       return timingSafeEqual(contents.mac(), Buffer.from(document.mac, 'base64')) && contents;
     });
   }
 
   read(name: string): Buffer | undefined {
     const current = this.secrets.get(name)?.versions.at(-1);
-    return current && unseal(this.dataKey, current, this.binding(name, current.version));
+    return current && unseal(this.dataKey, current, this.aad(name, current.version));
   }
 
   add(name: string, value: Buffer, keepVersions: number): void {
     const earlier = this.secrets.get(name)?.versions ?? [];
     const version = String(Number(earlier.at(-1)?.version ?? 0) + 1).padStart(8, '0');
-    const sealed = seal(this.dataKey, value, this.binding(name, version));
+    const sealed = seal(this.dataKey, value, this.aad(name, version));
     const added = {
       version,
       createdMs: Date.now(),
@@ -93,8 +93,8 @@ export class Contents {
     return `${JSON.stringify({ ...this.document, secrets, mac: this.mac().toString('base64') }, null, 2)}\n`;
   }
 
-  /** Ties a record to its place, so that it cannot pass for another. */
-  private binding(name: string, version: string): string {
+  /** The additional authenticated data, which binds a ciphertext to its vault, name and version. */
+  private aad(name: string, version: string): string {
     return `${DOMAIN}|${this.document.vaultId}|${name}|${version}`;
   }
 
@@ -132,21 +132,24 @@ export class Contents {
   }
 }
 
-function seal(key: Buffer, plain: Buffer, binding: string): Sealed {
+function seal(key: Buffer, plain: Buffer, aad: string): Sealed {
   const nonce = randomBytes(NONCE_BYTES);
-  const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(binding));
+  const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(aad));
   const ciphertext = Buffer.concat([cipher.update(plain), cipher.final(), cipher.getAuthTag()]);
   return { nonce: nonce.toString('base64'), ciphertext: ciphertext.toString('base64') };
 }
 
-function unseal(key: Buffer, { nonce, ciphertext }: Sealed, binding: string): Buffer {
+function unseal(key: Buffer, { nonce, ciphertext }: Sealed, aad: string): Buffer {
   const bytes = Buffer.from(ciphertext, 'base64');
   const decipher = createDecipheriv('aes-256-gcm', key, Buffer.from(nonce, 'base64'), { authTagLength: TAG_BYTES });
-  decipher.setAAD(Buffer.from(binding)).setAuthTag(bytes.subarray(-TAG_BYTES));
+  decipher.setAAD(Buffer.from(aad)).setAuthTag(bytes.subarray(-TAG_BYTES));
   return Buffer.concat([decipher.update(bytes.subarray(0, -TAG_BYTES)), decipher.final()]);
 }
 
-/** A step fails by giving false or by throwing. What it throws may quote the file, which might be a key. */
+/**
+ * Throws `reason` if the step returns false or throws. The original error is dropped: it may quote the file, which
+ * might be a key.
+ */
 function explained<Result>(reason: string, step: () => Result | false): Result {
   let result: Result | false;
   try {

@@ -7,7 +7,10 @@ export interface Owner {
   readonly gid: number;
 }
 
-/** Whom root writes for: the first other user to own one of the paths, or what exists of it. */
+/**
+ * When run as root, the user who should own new files: the first other user who owns one of the paths, or its nearest
+ * existing parent.
+ */
 export async function ownerOf(paths: readonly string[]): Promise<Owner | undefined> {
   if (process.geteuid?.() !== 0) return undefined;
   return (await Promise.all(paths.map(nearestExisting))).find(({ uid }) => uid !== 0);
@@ -25,7 +28,7 @@ export async function makePrivateDirectory(directory: string, owner: Owner | und
   }
 }
 
-/** Readers, and a power cut, leave the old content or the new. The caller keeps other writers away. */
+/** Replaces the file atomically and durably. The caller must exclude other writers. */
 export async function writePrivateFile(
   path: string,
   content: string | Buffer,

@@ -4,7 +4,7 @@ import { dirname, resolve } from 'node:path';
 import { ignoreMissing, messageOf, UsageError } from '../../common/errors.ts';
 import { COMPONENT_NAME } from '../../common/product.ts';
 import type { Settings } from '../../config/settings.ts';
-import { Contents, KEY_BYTES } from './format.ts';
+import { VaultContents, KEY_BYTES } from './format.ts';
 import { makePrivateDirectory, ownerOf, writePrivateFile, type Owner } from './private-files.ts';
 
 export type VaultSettings = Pick<Settings, 'credentials' | 'thingName'> & Partial<Pick<Settings, 'vaultThing'>>;
@@ -70,19 +70,19 @@ export class Vault {
     return true;
   }
 
-  private async load(): Promise<Contents | undefined> {
+  private async load(): Promise<VaultContents | undefined> {
     const text = await readFile(this.path, 'utf8').catch(ignoreMissing);
     if (text === undefined) return undefined;
     const key = await this.readKey();
     try {
       if (!key) throw new Error(`its key file ${this.keyPath} is missing`);
-      return Contents.parse(text, key);
+      return VaultContents.parse(text, key);
     } catch (cause) {
       throw new Error(`Cannot open the vault ${this.path}: ${messageOf(cause)}`, { cause });
     }
   }
 
-  private async change(edit: (contents: Contents) => void): Promise<void> {
+  private async change(edit: (contents: VaultContents) => void): Promise<void> {
     const owner = await ownerOf([this.stateDirectory, this.path]);
     await makePrivateDirectory(dirname(this.path), owner);
     const release = await (await import('./write-lock.ts')).lockForWriting(this.path);
@@ -96,10 +96,10 @@ export class Vault {
   }
 
   /** The key is on disk before any vault that needs it. */
-  private async create(owner: Owner | undefined): Promise<Contents> {
+  private async create(owner: Owner | undefined): Promise<VaultContents> {
     let key = await this.readKey();
     if (!key) await writePrivateFile(this.keyPath, (key = randomBytes(KEY_BYTES)), owner);
-    return Contents.create(key, this.provider);
+    return VaultContents.create(key, this.provider);
   }
 
   /** Undefined if the key file is yet to be made. */

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { crc32c } from '@node-rs/crc32';
 import { writeAll, flushDirectory, flushPath } from '../../engine/disk/durable.ts';
 import type { Message } from './message.ts';
-import type { Position } from './taken.ts';
+import type { Position } from './seen-sequences.ts';
 
 const FORMAT = 1;
 const HEADER_BYTES = 12;
@@ -30,12 +30,12 @@ interface Frame extends Pick<Message, 'stream' | 'consumer'> {
 }
 
 export class Journal {
-  /** What the input had taken as of the last frame. */
+  /** The stream position as of the last frame. */
   position: Position | undefined;
   /** Segments that are complete, oldest first. */
   sealed: string[] = [];
   /** The size of the open segment, or 0 while it has no messages. */
-  gathered = 0;
+  openBytes = 0;
   private current: { readonly name: string; readonly file: FileHandle; size: number } | undefined;
 
   constructor(private readonly directory: string) {}
@@ -50,7 +50,7 @@ export class Journal {
     const names = (await readdir(this.directory)).filter((name) => /^\d{12}-\d+$/.test(name)).sort();
     this.position = undefined;
     for (const name of names.toReversed()) {
-      // What a killed process wrote may be in the page cache alone, and is about to count as taken.
+      // What a killed process wrote may be only in the page cache, and redeliveries of it are about to be acknowledged.
       await flushPath(join(this.directory, name));
       let found = false;
       for await (const [frame] of this.frames(name)) [this.position, found] = [frame.position, true];
@@ -66,7 +66,7 @@ export class Journal {
     if (!current) throw new Error('The journal is closed');
     current.size += await writeFrame(current.file, current.size, messages, position);
     this.position = position;
-    if (messages.length > 0) this.gathered = current.size;
+    if (messages.length > 0) this.openBytes = current.size;
   }
 
   async seal(time?: number): Promise<void> {
@@ -80,8 +80,8 @@ export class Journal {
     const { name, file } = this.current ?? {};
     await file?.close();
     this.current = undefined;
-    if (this.gathered > 0 && name) this.sealed.push(name);
-    this.gathered = 0;
+    if (this.openBytes > 0 && name) this.sealed.push(name);
+    this.openBytes = 0;
   }
 
   /** A group for each frame. `damaged` is called for bytes that are neither a frame nor one that a crash cut short. */
@@ -112,10 +112,10 @@ export class Journal {
       await flushDirectory(this.directory);
       if (this.current) this.sealed.push(this.current.name);
       this.current = { name, file, size };
-      this.gathered = 0;
+      this.openBytes = 0;
     } catch (error) {
       await file.close();
-      // Left there, it would pass for the newest segment, and its position is about to be out of date.
+      // Remove it, or it would be read as the newest segment, with a position that is about to be out of date.
       await unlink(join(this.directory, name));
       throw error;
     }

@@ -31,7 +31,7 @@ export function isMidBatch(directory: string): boolean {
   return exists(join(directory, UNFINISHED)) || staged.some((name) => !exists(join(directory, JOURNAL, name)));
 }
 
-/** Whether anything that was taken has yet to be delivered. */
+/** Whether the spool holds messages that have not been delivered yet. */
 export async function holdsMessages(directory: string): Promise<boolean> {
   for (const folder of [READY, STAGING]) for await (const path of filesIn(directory, folder)) if (path) return true;
   const journal = new Journal(join(directory, JOURNAL));

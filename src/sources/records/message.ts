@@ -10,7 +10,7 @@ export interface Message {
   readonly messageId?: string;
   /** When the server stored it, in nanoseconds since 1970. */
   readonly time?: bigint;
-  /** Present once `payload` is encrypted: a keyed hash of what it was. */
+  /** Present once `payload` is encrypted: a keyed hash of the plaintext. */
   readonly digest?: string;
 }
 

@@ -11,7 +11,7 @@ export async function openOutput(
   return (await import('./messages/output.ts')).openMessageFiles(id, write, spoolDir, needs);
 }
 
-/** Throws what opening it would: for a hook that does not load, or a key that cannot be had. */
+/** Throws as `openOutput` would if the hook does not load or the key cannot be read. */
 export async function probeOutput({ write }: RecordsSettings, secrets: SecretReader): Promise<void> {
   if (write.type === 'messages') await (await import('./messages/cipher.ts')).openCipher(write, secrets);
   else if (write.hook) (await import('./tables/hook.ts')).loadHooks(write.hook);

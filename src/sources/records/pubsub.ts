@@ -57,7 +57,7 @@ export class PubsubInput {
         return [];
       }
     });
-    const { valid, rejected } = recorder.sift(decoded);
+    const { valid, rejected } = recorder.validate(decoded);
     const letters = [...undecodable, ...rejected];
     for (const letter of letters) await recorder.keep(letter);
     await recorder.write(valid);

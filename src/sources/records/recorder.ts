@@ -6,15 +6,15 @@ import type { Message } from './message.ts';
 import type { Output } from './output.ts';
 import { TICK_MS, type Progress } from './progress.ts';
 import { onDisk, type Spool } from './spool.ts';
-import type { Position } from './taken.ts';
+import type { Position } from './seen-sequences.ts';
 
 const MAX_RECORD_BYTES = 2 ** 20;
-const SINGLE_PASS_PATIENCE_MS = 60_000;
+const SINGLE_PASS_TIMEOUT_MS = 60_000;
 
-/** What an input hands its messages to, and what decides when they become files. */
+/** Takes an input's messages into the spool, and decides when a batch ends and becomes files. */
 export class Recorder {
   /** Ends the batch at the next chance, whatever its age and size. */
-  hurried = false;
+  flushRequested = false;
   private period = 0;
   private movedAt = performance.now();
 
@@ -31,21 +31,21 @@ export class Recorder {
 
   /** Whether the batch should end. Periods follow the clock, so 15 minutes end on the quarter hour. */
   get due(): boolean {
-    const { gathered } = this.spool.journal;
-    const over = this.hurried || this.full || this.period !== this.periodNow();
-    return gathered > 0 && (over || gathered >= this.output.maxBatchBytes);
+    const { openBytes } = this.spool.journal;
+    const over = this.flushRequested || this.full || this.period !== this.periodNow();
+    return openBytes > 0 && (over || openBytes >= this.output.maxBatchBytes);
   }
 
   /** Waits a moment for the engine to make room. A single pass does not wait for ever. */
   async awaitRoom(signal: AbortSignal): Promise<void> {
-    if (this.progress.once && performance.now() - this.movedAt > SINGLE_PASS_PATIENCE_MS) {
+    if (this.progress.once && performance.now() - this.movedAt > SINGLE_PASS_TIMEOUT_MS) {
       throw new Error('The spool is full');
     }
     await pause(TICK_MS, signal);
   }
 
-  /** Sets the invalid messages apart, and leaves out those that the output has already. */
-  sift(messages: readonly Message[]): { valid: Message[]; rejected: Rejected[] } {
+  /** Separates valid from invalid messages, and drops duplicates and those of disabled tables. */
+  validate(messages: readonly Message[]): { valid: Message[]; rejected: Rejected[] } {
     const valid: Message[] = [];
     const rejected: Rejected[] = [];
     for (const received of messages) {
@@ -63,7 +63,7 @@ export class Recorder {
   async write(messages: readonly Message[], position?: Position): Promise<void> {
     // No batch would ever end a segment of empty frames.
     if (messages.length === 0 && !position) return;
-    if (this.spool.journal.gathered === 0) this.period = this.periodNow();
+    if (this.spool.journal.openBytes === 0) this.period = this.periodNow();
     await this.output.settled();
     await this.spool.append(messages, position);
     this.progress.counts.written += messages.length;
@@ -81,8 +81,8 @@ export class Recorder {
   }
 
   /** Ends the batch. `time`, in epoch ms, goes into the names of its files. */
-  async cut(time?: number): Promise<void> {
-    this.hurried = false;
+  async endBatch(time?: number): Promise<void> {
+    this.flushRequested = false;
     await this.spool.seal(time);
   }
 
@@ -103,13 +103,13 @@ export class Recorder {
     while (!signal.aborted) {
       await spool.measure();
       const last = finished();
-      if (this.due || (last && journal.gathered > 0) || (journal.sealed.length === 0 && this.output.wantsBatch))
-        await this.cut();
+      if (this.due || (last && journal.openBytes > 0) || (journal.sealed.length === 0 && this.output.wantsBatch))
+        await this.endBatch();
       if (journal.sealed.length === 0) {
         if (last) return;
         await pause(TICK_MS, signal);
       }
-      // Files can take far more room than their messages, so they have the same limit to themselves.
+      // Files can be far larger than their messages, so the limit also applies to the ready files alone.
       else if (spool.readyBytes < settings.maxSpoolBytes) await this.export(signal);
       else await this.awaitRoom(signal);
     }

@@ -41,7 +41,7 @@ export async function prepareRecords(
   const mark = join(spoolDir, SCRATCH_MARK);
   if (exists(mark)) {
     emptySpool(spoolDir);
-    // What is moved in must not pass for something that can be read again.
+    // Make the removal durable before the mark goes: afterwards the spool counts as the only copy of what it holds.
     for (const folder of [READY, STAGING, JOURNAL]) await flushDirectory(join(spoolDir, folder)).catch(ignoreMissing);
     await rm(mark);
     await flushDirectory(spoolDir);
@@ -83,7 +83,7 @@ interface Parts {
 class RecordsSource extends DirectorySource {
   readonly subscriber: Subscriber;
   private readonly recorder: Recorder;
-  private life: AbortController | undefined;
+  private lifetime: AbortController | undefined;
   private running = Promise.resolve();
 
   constructor(
@@ -104,7 +104,7 @@ class RecordsSource extends DirectorySource {
 
   get records(): RecordsStatus {
     const { spool, full, progress } = this.recorder;
-    const lastError = [...progress.troubles.values()].join('; ');
+    const lastError = [...progress.errors.values()].join('; ');
     return {
       ...progress.figures,
       ...progress.counts,
@@ -121,8 +121,8 @@ class RecordsSource extends DirectorySource {
   }
 
   override async stop(): Promise<void> {
-    this.life?.abort();
-    this.life = undefined;
+    this.lifetime?.abort();
+    this.lifetime = undefined;
     await Promise.all([super.stop(), this.running]);
   }
 
@@ -133,7 +133,7 @@ class RecordsSource extends DirectorySource {
       this.start();
       // What an earlier run left must move meanwhile, or a full spool would stay full.
       await Promise.all([super.scan(), this.running]);
-    } else recorder.hurried = recorder.spool.journal.gathered > 0;
+    } else recorder.flushRequested = recorder.spool.journal.openBytes > 0;
     await super.scan();
   }
 
@@ -143,11 +143,11 @@ class RecordsSource extends DirectorySource {
   }
 
   private start(): void {
-    if (this.life) return;
-    const { signal } = (this.life = new AbortController());
+    if (this.lifetime) return;
+    const { signal } = (this.lifetime = new AbortController());
     signal.addEventListener('abort', this.subscriber.hold());
     const { progress } = this.recorder;
-    this.running = this.running.then(() => progress.persist('spool', signal, () => this.run(signal)));
+    this.running = this.running.then(() => progress.retry('spool', signal, () => this.run(signal)));
   }
 
   private async run(signal: AbortSignal): Promise<void> {
@@ -159,8 +159,8 @@ class RecordsSource extends DirectorySource {
       progress.succeeded('spool');
       let taken = false;
       await Promise.all([
-        progress.persist('input', signal, () => this.take(signal)).then(() => (taken = true)),
-        progress.persist('export', signal, () => recorder.exportAll(signal, () => taken)),
+        progress.retry('input', signal, () => this.take(signal)).then(() => (taken = true)),
+        progress.retry('export', signal, () => recorder.exportAll(signal, () => taken)),
       ]);
     } finally {
       await spool.close();
@@ -175,6 +175,6 @@ class RecordsSource extends DirectorySource {
       return needs.watch ? new PubsubInput(from, recorder, this.subscriber).run(needs.bus, signal) : undefined;
     const { NatsInput } = await import('./nats/input.ts');
     const input = new NatsInput(from, needs.secrets, { id, thingName: needs.thingName }, recorder);
-    return ha ? recorder.progress.persist('input', signal, () => input.takeTurn(signal)) : input.consume(signal);
+    return ha ? recorder.progress.retry('input', signal, () => input.runWithLease(signal)) : input.consume(signal);
   }
 }

@@ -20,11 +20,11 @@ import { Journal } from './journal.ts';
 import { DEAD_LETTERS, filesIn, JOURNAL, STAGING } from './layout.ts';
 import type { Message } from './message.ts';
 import type { Output } from './output.ts';
-import type { Position } from './taken.ts';
+import type { Position } from './seen-sequences.ts';
 
 const BLOCK_BYTES = 4096;
 const FLUSHES_AT_ONCE = 8;
-/** Measuring takes no more than one part in this many of the time. */
+/** Measuring the spool's size takes at most one part in this many of the elapsed time. */
 const MEASURING_SHARE = 20;
 
 export class Spool {
@@ -51,7 +51,7 @@ export class Spool {
   }
 
   get bytes(): number {
-    return this.journal.gathered + this.sealedBytes + this.readyBytes + this.deadBytes;
+    return this.journal.openBytes + this.sealedBytes + this.readyBytes + this.deadBytes;
   }
 
   async open(): Promise<void> {
@@ -93,12 +93,12 @@ export class Spool {
     for (const staged of (await readdir(this.staging)).sort()) {
       if (!exists(join(this.segments, staged))) files += await this.publish(join(this.staging, staged), signal);
     }
-    // Not before: a segment stands for its files until they are counted.
+    // Measure only now, so that a segment's size is counted until its files are.
     this.measureSealed();
     return files;
   }
 
-  /** Learns what the engine, or an operator, has removed. */
+  /** Measures the files again, to account for those that the engine or an operator has removed. */
   async measure(): Promise<void> {
     if (this.readyBytes + this.deadBytes > 0 && performance.now() >= this.measureAt) await this.measureFiles();
   }

@@ -15,7 +15,7 @@ export interface Handover {
   release(): void;
 }
 
-/** An instance's subscriptions. The bus cannot be told to wait, so messages wait here, up to a limit. */
+/** An instance's subscriptions. The bus has no backpressure, so messages are buffered here, up to a limit. */
 export class Subscriber {
   readonly waiting: Message[] = [];
   /** Why each filter was refused. */
@@ -69,7 +69,7 @@ export class Subscriber {
 
   private async subscribe(bus: Bus, filter: string): Promise<void> {
     const receive: Receiver = (topic, payload) => {
-      // Filters may overlap, and each one is told.
+      // Overlapping filters each receive the message, so only the first one that matches keeps it.
       const first = [...this.subscriptions.keys()].find(
         (each) => !this.refusals.has(each) && filterMatches(each, topic),
       );

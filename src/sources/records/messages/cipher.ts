@@ -6,7 +6,7 @@ import type { Message } from '../message.ts';
 
 const NONCE_BYTES = 12;
 
-/** Undefined with encryption off. Throws a `SecretError` if the key cannot be had. */
+/** Undefined with encryption off. Throws a `SecretError` if the key cannot be read. */
 export async function openCipher(
   { encryption }: MessagesOutput,
   secrets: SecretReader,
@@ -28,14 +28,15 @@ class PayloadCipher {
     this.digestKey = Buffer.from(hkdfSync('sha256', this.key, '', 'file-replicator digests', 32));
   }
 
-  /** A plain hash would give a guessable reading away. */
+  /** An HMAC, since a plain hash would reveal a payload that can be guessed. */
   private digest(payload: Uint8Array, context: string): Buffer {
     return createHmac('sha256', this.digestKey).update(`${context}\n`).update(payload).digest();
   }
 
   seal(message: Message): Message {
     const { subject, stream, streamSequence, messageId, time, payload } = message;
-    // Derived rather than drawn, so that a message written again gives the same file. No two payloads share one.
+    // The nonce is derived, not random, so that a message written again gives the same file. Different payloads get
+    // different nonces.
     const identity = stringify([subject, stream, streamSequence, messageId, time]);
     const nonce = this.digest(payload, identity).subarray(0, NONCE_BYTES);
     const cipher = createCipheriv('aes-256-gcm', this.key, nonce);

@@ -3,19 +3,19 @@ import { nanos } from '@nats-io/transport-node';
 import pLimit from 'p-limit';
 import type { Rejected } from '../dead-letters.ts';
 import type { Recorder } from '../recorder.ts';
-import { Taken, type Position } from '../taken.ts';
+import { SeenSequences, type Position } from '../seen-sequences.ts';
 import type { Session } from './session.ts';
 
-export const LETTERS_AT_ONCE = 64;
-const WAITS_PER_LOOK = 20;
+export const DEAD_LETTER_CONCURRENCY = 64;
+const WAITS_PER_LAG_CHECK = 20;
 
 /** Reads a stream through a durable consumer. A message is acknowledged only once it is on disk or a dead letter. */
 export async function consume(session: Session, name: string, recorder: Recorder, signal: AbortSignal): Promise<void> {
   const { connection } = session;
   const { spool, progress } = recorder;
   const info = await ensureConsumer(session, name);
-  const taken = await recall(session, name, spool.journal.position);
-  taken.add(1, info.ack_floor.stream_seq);
+  const seen = await restoreSeen(session, name, spool.journal.position);
+  seen.add(1, info.ack_floor.stream_seq);
   let { consumer_seq: deliveries, stream_seq: highest } = info.delivered;
   progress.figures.lag = info.num_pending;
 
@@ -25,39 +25,39 @@ export async function consume(session: Session, name: string, recorder: Recorder
   for (let waits = 0; !signal.aborted;) {
     if (recorder.full) {
       await recorder.awaitRoom(signal);
-      if (waits++ % WAITS_PER_LOOK === 0) progress.figures.lag = (await session.refresh(info)).num_pending;
+      if (waits++ % WAITS_PER_LAG_CHECK === 0) progress.figures.lag = (await session.refresh(info)).num_pending;
       continue;
     }
     const pulled = await session.pull(info, progress.figures.lag, signal);
     const fresh = [];
-    let unbroken = true;
+    let contiguous = true;
     for (const message of pulled) {
       const { streamSequence, consumerSequence, time } = message;
-      unbroken &&= consumerSequence === ++deliveries;
+      contiguous &&= consumerSequence === ++deliveries;
       // With no delivery missed, the numbers in between belong to other subjects. Counting them keeps the state small.
-      if (unbroken) taken.add(highest + 1, streamSequence - 1);
+      if (contiguous) seen.add(highest + 1, streamSequence - 1);
       highest = Math.max(highest, streamSequence);
-      if (taken.claim(streamSequence, time)) fresh.push(message);
+      if (seen.claim(streamSequence, time)) fresh.push(message);
       else progress.counts.duplicates++;
     }
 
-    const { valid, rejected } = recorder.sift(fresh);
+    const { valid, rejected } = recorder.validate(fresh);
     const invalid = new Map(rejected.map((letter) => [letter.message.streamSequence ?? 0, letter]));
-    for (const sequence of invalid.keys()) taken.remove(sequence, sequence);
-    if (valid.length > 0) await recorder.write(valid, taken.position);
+    for (const sequence of invalid.keys()) seen.remove(sequence, sequence);
+    if (valid.length > 0) await recorder.write(valid, seen.position);
     for (const { streamSequence, reply } of pulled) if (!invalid.has(streamSequence)) connection.publish(reply);
 
-    const buried = await buryAll(session, recorder, invalid);
-    if (buried.size > 0) {
-      for (const sequence of buried) taken.add(sequence, sequence);
-      await recorder.write([], taken.position);
-      for (const { streamSequence, reply } of pulled) if (buried.has(streamSequence)) connection.publish(reply);
+    const deadLettered = await deadLetterAll(session, recorder, invalid);
+    if (deadLettered.size > 0) {
+      for (const sequence of deadLettered) seen.add(sequence, sequence);
+      await recorder.write([], seen.position);
+      for (const { streamSequence, reply } of pulled) if (deadLettered.has(streamSequence)) connection.publish(reply);
     }
-    if (recorder.due) await recorder.cut();
+    if (recorder.due) await recorder.endBatch();
 
     const last = pulled.at(-1);
     // A pull for a consumer that is gone can look like one that found nothing.
-    const known = last && unbroken ? undefined : await session.refresh(info);
+    const known = last && contiguous ? undefined : await session.refresh(info);
     if (known) ({ consumer_seq: deliveries, stream_seq: highest } = known.delivered);
     progress.figures.lag = known?.num_pending ?? last?.pending;
     progress.succeeded('input');
@@ -67,34 +67,38 @@ export async function consume(session: Session, name: string, recorder: Recorder
   await connection.flush();
 }
 
-/** What was taken before, unless that was from another stream, consumer or subject. */
-async function recall(session: Session, name: string, position: Position | undefined): Promise<Taken> {
+/** The sequence numbers seen in earlier runs, unless those were of another stream, consumer or subject. */
+async function restoreSeen(session: Session, name: string, position: Position | undefined): Promise<SeenSequences> {
   const reader = `${name} ${session.settings.subject ?? '>'} `;
-  if (!position?.origin.startsWith(reader)) return new Taken(reader + session.origin, undefined);
+  if (!position?.origin.startsWith(reader)) return new SeenSequences(reader + session.origin, undefined);
   const last = position.ranges.at(-1)?.[1] ?? 0;
   const same = (await session.storedAt(last)) === position.newest;
-  return new Taken(same ? position.origin : reader + session.origin, position);
+  return new SeenSequences(same ? position.origin : reader + session.origin, position);
 }
 
 /** Returns the sequence numbers of those that are now dead letters. The server delivers the others again. */
-async function buryAll(session: Session, recorder: Recorder, invalid: Map<number, Rejected>): Promise<Set<number>> {
+async function deadLetterAll(
+  session: Session,
+  recorder: Recorder,
+  invalid: Map<number, Rejected>,
+): Promise<Set<number>> {
   const { progress } = recorder;
-  const buried = new Set<number>();
+  const deadLettered = new Set<number>();
   let failed = false;
-  await pLimit(LETTERS_AT_ONCE).map(invalid, async ([sequence, letter]) => {
-    // One time-out is enough for a pull: the valid messages behind it are waiting.
+  await pLimit(DEAD_LETTER_CONCURRENCY).map(invalid, async ([sequence, letter]) => {
+    // Stop after one failure, so that time-outs do not hold up the valid messages behind these.
     if (failed) return;
     try {
       if (!(await session.publishDeadLetter(letter))) await recorder.keep(letter);
       recorder.countDeadLetter(letter);
-      buried.add(sequence);
+      deadLettered.add(sequence);
     } catch (error) {
       failed = true;
       progress.failed('dead letters', error);
     }
   });
-  if (buried.size > 0 && buried.size === invalid.size) progress.succeeded('dead letters');
-  return buried;
+  if (deadLettered.size > 0 && deadLettered.size === invalid.size) progress.succeeded('dead letters');
+  return deadLettered;
 }
 
 async function ensureConsumer({ manager: { consumers }, settings }: Session, name: string): Promise<ConsumerInfo> {

@@ -1,7 +1,7 @@
 /**
- * With `ha`, the stream is the only record that counts, and a spool is scratch space. A batch's bounds and time are
- * published before any of its files exist, so whoever holds the lease makes the same files under the same names, and
- * a destination that has one of them already gets no second copy.
+ * With `ha`, the stream is the source of truth, and a spool is scratch space. A batch's bounds and time are published
+ * before any of its files exist, so whoever holds the lease makes the same files under the same names, and a
+ * destination that has one of them already gets no second copy.
  */
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -15,7 +15,7 @@ import type { Rejected } from '../dead-letters.ts';
 import { UNFINISHED } from '../layout.ts';
 import { TICK_MS } from '../progress.ts';
 import type { Recorder } from '../recorder.ts';
-import { LETTERS_AT_ONCE } from './durable.ts';
+import { DEAD_LETTER_CONCURRENCY } from './durable.ts';
 import type { Lease } from './lease.ts';
 import type { Session } from './session.ts';
 
@@ -36,14 +36,14 @@ export async function lead(session: Session, lease: Lease, recorder: Recorder, s
   for (let previous: number | undefined; ;) {
     const { watermark, batch: begun } = lease.checkpoint;
     if (!begun) await rm(unfinished, { force: true });
-    const last = await gather(session, lease, recorder, signal);
+    const last = await readBatch(session, lease, recorder, signal);
     const batch = begun ?? { last, time: Math.max(Date.now(), (previous ?? 0) + 1) };
     previous = batch.time;
     const landmark = await session.storedAt(batch.last);
     await lease.publish({ origin, watermark, batch, landmark });
     await writeFile(unfinished, '');
     await flushDirectory(spool.directory);
-    await recorder.cut(batch.time);
+    await recorder.endBatch(batch.time);
     await recorder.export(signal);
     // The engine removes a file only when every destination has confirmed it.
     for (let ticks = 1; spool.readyBytes > 0; ticks++) {
@@ -71,7 +71,7 @@ async function checkWatermark(session: Session, lease: Lease, id: string): Promi
 }
 
 /** Reads on from the watermark, in order, to the end of the batch. Returns the last sequence number read. */
-async function gather(session: Session, lease: Lease, recorder: Recorder, signal: AbortSignal): Promise<number> {
+async function readBatch(session: Session, lease: Lease, recorder: Recorder, signal: AbortSignal): Promise<number> {
   const { manager, settings } = session;
   const { watermark, batch } = lease.checkpoint;
   const { figures } = recorder.progress;
@@ -89,7 +89,7 @@ async function gather(session: Session, lease: Lease, recorder: Recorder, signal
   let [last, deliveries] = [watermark, 0];
   while (batch ? last < batch.last : !recorder.due) {
     signal.throwIfAborted();
-    if (recorder.full && recorder.spool.journal.gathered === 0) {
+    if (recorder.full && recorder.spool.journal.openBytes === 0) {
       await Promise.all([recorder.awaitRoom(signal), recorder.spool.measure()]);
       continue;
     }
@@ -110,16 +110,18 @@ async function gather(session: Session, lease: Lease, recorder: Recorder, signal
     const messages = pulled
       .filter(({ streamSequence }) => streamSequence <= (batch?.last ?? Infinity))
       .map((delivery) => ({ ...delivery, consumer: undefined, consumerSequence: undefined }));
-    const { valid, rejected } = recorder.sift(messages);
-    await bury(session, recorder, rejected);
+    const { valid, rejected } = recorder.validate(messages);
+    await deadLetterAll(session, recorder, rejected);
     await recorder.write(valid);
   }
   await manager.consumers.delete(settings.stream, reader.name);
   return last;
 }
 
-/** Nothing is delivered again behind the watermark, so a letter that no stream takes is kept in the spool. */
-async function bury(session: Session, recorder: Recorder, rejected: readonly Rejected[]): Promise<void> {
+/**
+ * Messages before the watermark are never redelivered, so a dead letter that no stream accepts is kept in the spool.
+ */
+async function deadLetterAll(session: Session, recorder: Recorder, rejected: readonly Rejected[]): Promise<void> {
   const { progress } = recorder;
   const outcome = { failed: false };
   const refused = (error: unknown): false => {
@@ -127,7 +129,7 @@ async function bury(session: Session, recorder: Recorder, rejected: readonly Rej
     progress.failed('dead letters', error);
     return false;
   };
-  await pLimit(LETTERS_AT_ONCE).map(rejected, async (letter) => {
+  await pLimit(DEAD_LETTER_CONCURRENCY).map(rejected, async (letter) => {
     if (outcome.failed || !(await session.publishDeadLetter(letter).catch(refused))) await recorder.keep(letter);
     recorder.countDeadLetter(letter);
   });

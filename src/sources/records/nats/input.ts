@@ -35,7 +35,7 @@ export class NatsInput {
   }
 
   /** Stands by until it holds the lease, then exports. */
-  takeTurn(signal: AbortSignal): Promise<void> {
+  runWithLease(signal: AbortSignal): Promise<void> {
     const { id } = this.identity;
     const { spool, progress } = this.recorder;
     return this.connected(async (session) => {

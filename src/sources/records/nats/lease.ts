@@ -28,7 +28,10 @@ interface Value {
   readonly checkpoint: Checkpoint;
 }
 
-/** The right to export. No clocks are compared: a standby takes over when it sees no renewal for a whole lease. */
+/**
+ * The lease that makes a node the primary. No clocks are compared: a standby takes over when it sees no renewal for a
+ * whole lease period.
+ */
 export class Lease {
   private readonly ending = new AbortController();
   /** Aborts when the lease is lost, or may have been. */
@@ -72,7 +75,7 @@ export class Lease {
           void lease.renew();
           return lease;
         } catch (error) {
-          if (!isRefusal(error)) throw error;
+          if (!isWrongRevision(error)) throw error;
         }
       }
       waiting();
@@ -110,7 +113,7 @@ export class Lease {
       try {
         this.revision = await this.bucket.put(this.key, JSON.stringify(value), { previousSeq: this.revision });
       } catch (error) {
-        this.end(isRefusal(error) ? new Error('Another node has taken the lease') : error);
+        this.end(isWrongRevision(error) ? new Error('Another node has taken the lease') : error);
         throw error;
       }
       this.value = value;
@@ -128,6 +131,6 @@ export class Lease {
   }
 }
 
-function isRefusal(error: unknown): boolean {
+function isWrongRevision(error: unknown): boolean {
   return error instanceof JetStreamApiError && error.code === WRONG_REVISION;
 }

@@ -2,7 +2,7 @@ import type { ConsumerInfo } from '@nats-io/jetstream';
 import { createInbox, nanos, type Msg, type NatsConnection } from '@nats-io/transport-node';
 import type { Message } from '../message.ts';
 
-const MOST_MESSAGES = 2000;
+const MAX_MESSAGES = 2000;
 const WAIT_MS = 1000;
 /** The server sometimes drops a pull that has expired without saying so. */
 const SILENCE_MS = 2500;
@@ -20,8 +20,9 @@ export interface Delivery extends Message {
 }
 
 /**
- * What arrives within a second, up to a count and a size. The client's own `fetch` takes only one of those limits,
- * and with a size it never ends on server 2.9. `backlog` is what is known to be waiting: that is not waited for longer.
+ * Pulls what arrives within a second, up to a count and a size. The client's own `fetch` takes only one of those
+ * limits, and with a size it never ends on server 2.9. `backlog` is the number of messages known to be waiting: the
+ * pull ends as soon as it has that many.
  */
 export function pull(
   connection: NatsConnection,
@@ -30,7 +31,7 @@ export function pull(
   signal: AbortSignal,
   backlog = 0,
 ): Promise<Delivery[]> {
-  const batch = Math.min(MOST_MESSAGES, backlog || Infinity);
+  const batch = Math.min(MAX_MESSAGES, backlog || Infinity);
   const pulled: Delivery[] = [];
   const reply = createInbox();
   return new Promise((resolve, reject) => {
@@ -41,7 +42,7 @@ export function pull(
       if (error) reject(error);
       else resolve(pulled);
     };
-    // What is on its way is still taken, or it would wait for a redelivery.
+    // Drain instead of unsubscribing, or messages in transit would have to wait for redelivery.
     const drain = (): void => void subscription.drain().catch(end);
     const callback = (error: Error | null, received: Msg): void => {
       if (error) return end(error);

@@ -8,13 +8,16 @@ import type { NatsSettings } from '../../../config/records.ts';
 import { deadLetter, identityOf, type Rejected } from '../dead-letters.ts';
 import { pull, type Delivery } from './pull.ts';
 
-const SIGN_IN = { anyOf: [['username', 'password'], ['token'], ['nkeySeed'], ['creds']] } as const;
+const CREDENTIALS = { anyOf: [['username', 'password'], ['token'], ['nkeySeed'], ['creds']] } as const;
 const ANSWER_MS = 5000;
 const PING_MS = 10_000;
 /** Room for what the server counts beside a payload. */
 const FRAMING_BYTES = 8192;
 
-/** One connection to the server. It does not reconnect: what was in flight is settled by starting afresh. */
+/**
+ * One connection to the server. It does not reconnect: the caller opens a new one, and unacknowledged messages are
+ * redelivered.
+ */
 export class Session {
   readonly client: JetStreamClient;
 
@@ -63,7 +66,10 @@ export class Session {
     return this.manager.consumers.info(stream, name);
   }
 
-  /** When a message was stored, in nanoseconds, if the stream has it. A better witness than `origin`. */
+  /**
+   * When a message was stored, in nanoseconds, if the stream has it. It identifies a stream more reliably than
+   * `origin`.
+   */
   async storedAt(seq: number): Promise<string | undefined> {
     const message = seq > 0 && (await this.manager.streams.getMessage(this.settings.stream, { seq }));
     if (!message) return undefined;
@@ -71,7 +77,7 @@ export class Session {
     return `${Math.floor(Date.parse(message.timestamp) / 1000)}${fraction.padEnd(9, '0')}`;
   }
 
-  /** False if the letter is one for the spool. Rejects if no stream confirms it. */
+  /** Returns false if the dead letter must be kept in the spool instead. Rejects if no stream confirms it. */
   async publishDeadLetter(rejected: Rejected): Promise<boolean> {
     const { deadLetterSubject, stream } = this.settings;
     const letter = deadLetter(rejected);
@@ -88,7 +94,7 @@ export class Session {
 
 async function open(settings: NatsSettings, secrets: SecretReader): Promise<NatsConnection> {
   const { servers } = settings;
-  const read = egressCredentials(settings, secrets, SIGN_IN);
+  const read = egressCredentials(settings, secrets, CREDENTIALS);
   const { username, password, token, nkeySeed, creds } = await read(true);
   const tls = settings.tls ?? (servers.some((server) => server.startsWith('tls://')) ? {} : undefined);
   return connect({

@@ -6,7 +6,7 @@ import { ZipFile } from 'yazl';
 
 export function zip(path: string, time: Date, mode: number): NodeJS.ReadableStream {
   const archive = new ZipFile();
-  // A zip holds local time. This one reads as UTC does.
+  // A zip stores local time, so this date has the local fields that `time` has in UTC.
   const mtime = new Date(time.toISOString().slice(0, -1));
   const fail = (error: Error): boolean => archive.outputStream.emit('error', error);
   const content = createReadStream(path).on('error', fail);

@@ -3,7 +3,7 @@ import { messageOf } from '../../../common/errors.ts';
 import type { TablesOutput } from '../../../config/generated/types.ts';
 import { stringify } from '../exact-json.ts';
 import type { Message } from '../message.ts';
-import { pack } from './pack.ts';
+import { compress } from './compress.ts';
 import type { Row } from './rows.ts';
 import { stamped, TableFile, type OpenFormat, type TableSettings } from './table-file.ts';
 import { TextFile } from './text-file.ts';
@@ -55,7 +55,7 @@ export class BatchFiles {
       if (file.unseen.size > 0) warnings.push(`No row of ${name} has the column ${[...file.unseen].join(' or ')}`);
     }
     if (rejected > 0) {
-      await pack(this.rejectsPath, 'none', parseInt(this.settings.fileMode, 8), time);
+      await compress(this.rejectsPath, 'none', parseInt(this.settings.fileMode, 8), time);
       warnings.push(`Messages that could not become rows are kept in ${basename(this.rejectsPath)}: ${rejected}`);
     }
     return warnings;

@@ -4,7 +4,7 @@ import type { Invalid, Message } from '../message.ts';
 import { BatchFiles } from './batch.ts';
 import { applyHook, HookStalled, loadHooks, type Hooks } from './hook.ts';
 import { fill, routeOf, type Route } from './routes.ts';
-import { BadRows, exactRows, roughRows, textOf } from './rows.ts';
+import { BadRows, exactRows, approximateRows, textOf } from './rows.ts';
 import { keyOf, Snapshots } from './snapshots.ts';
 import { loadFormat, type OpenFormat } from './table-file.ts';
 import { watermarkOf } from './watermark.ts';
@@ -43,7 +43,7 @@ export class TableConverter {
       const tables = this.routes.filter((route) => route.matches(subject));
       if (tables.length === 0) return { invalid: NO_TABLE };
       if (!tables.some(({ enabled }) => enabled)) return 'disabled';
-      const rows = roughRows(textOf(payload));
+      const rows = approximateRows(textOf(payload));
       // The hook, or the message, may yet supply a key.
       const keyed = this.hooks.beforeConvert ? [] : this.snapshotTables.filter((table) => tables.includes(table));
       for (const table of keyed) if (table.fromMessage.length === 0) for (const row of rows) keyOf(table, row);
@@ -54,7 +54,7 @@ export class TableConverter {
     }
   }
 
-  /** If so, convert a batch now, even an empty one: it will carry the day's snapshots. */
+  /** Whether the day's snapshots are due. The caller then converts a batch, even an empty one, to carry them. */
   isSnapshotDue(time: Date): boolean {
     return this.snapshotTables.length > 0 && this.snapshots.isDue(time);
   }

@@ -1,8 +1,7 @@
 import type { TablesOutput } from '../../../config/generated/types.ts';
 import { stringify, Verbatim, type Value } from '../exact-json.ts';
 import { cellText, type Cell, type Format } from './format.ts';
-import { Spill } from './spill.ts';
-import { TextFile } from './text-file.ts';
+import { Spill, TextFile } from './text-file.ts';
 
 const FORMULA = /^(?:[\t\r]|\s*[=+\-@])/;
 const SIGNED_NUMBER = /^[+-]\d+(?:\.\d+)?(?:e[+-]?\d+)?$/i;

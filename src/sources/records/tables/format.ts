@@ -1,4 +1,5 @@
 import { stringify, type Value } from '../exact-json.ts';
+import { TextFile } from './text-file.ts';
 import { Timestamp } from './time.ts';
 
 /** Undefined is a field that the row does not have. */
@@ -14,4 +15,25 @@ export interface Format {
 
 export function cellText(cell: NonNullable<Cell>): string {
   return typeof cell !== 'object' || cell instanceof Timestamp ? String(cell) : stringify(cell);
+}
+
+export class JsonLines extends TextFile implements Format {
+  constructor(
+    path: string,
+    private readonly columns: readonly string[],
+  ) {
+    super(path);
+  }
+
+  add(cells: Cell[]): void {
+    const members = cells.map((cell, index) => {
+      if (cell === undefined) return '';
+      return `${JSON.stringify(this.columns[index])}:${stringify(cell instanceof Timestamp ? String(cell) : cell)}`;
+    });
+    this.append(`{${members.filter(Boolean).join(',')}}\n`);
+  }
+
+  finish(): Promise<void> {
+    return this.drain();
+  }
 }

@@ -4,9 +4,9 @@ import { messageOf } from '../../../common/errors.ts';
 import { stringify } from '../exact-json.ts';
 import { BadRows, exactRows, type Row } from './rows.ts';
 
-const PATIENCE_SECS = 10;
+const TIMEOUT_SECS = 10;
 
-/** No fault of the row: the batch waits in the journal and is tried again. */
+/** The hook timed out. The row is not rejected: the batch stays in the journal and is retried. */
 export class HookStalled extends Error {}
 
 type RowHook = (row: Row, context: HookContext) => unknown;
@@ -45,7 +45,7 @@ export async function applyHook(hook: RowHook, rows: Row[], context: HookContext
   try {
     const results: unknown[] = [];
     for (const row of rows) {
-      const result = await inTime(hook(row, context));
+      const result = await withTimeout(hook(row, context));
       if (result !== null) results.push(result ?? row);
     }
     // Through JSON, so that what it gives is held to the same rules as a payload.
@@ -55,11 +55,11 @@ export async function applyHook(hook: RowHook, rows: Row[], context: HookContext
   }
 }
 
-function inTime(result: unknown): unknown {
+function withTimeout(result: unknown): unknown {
   if (!(result instanceof Promise)) return result;
   return new Promise((resolve, reject) => {
-    const stalled = (): void => reject(new HookStalled(`The hook gave no answer within ${PATIENCE_SECS} s`));
-    const timer = setTimeout(stalled, PATIENCE_SECS * 1000);
+    const stalled = (): void => reject(new HookStalled(`The hook gave no answer within ${TIMEOUT_SECS} s`));
+    const timer = setTimeout(stalled, TIMEOUT_SECS * 1000);
     void result.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }

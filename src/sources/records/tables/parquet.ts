@@ -1,6 +1,6 @@
 import { fileWriter, ParquetWriter } from 'hyparquet-writer';
 import { cellText, type Cell, type Format } from './format.ts';
-import { Spill } from './spill.ts';
+import { Spill } from './text-file.ts';
 import { Timestamp, timestampOf } from './time.ts';
 
 type Element = ParquetWriter['schema'][number];

@@ -6,7 +6,7 @@ export type Row = Record<string, Value>;
 const MAX_DEPTH = 64;
 export const MAX_COLUMNS = 1000;
 
-/** Up to 15 digits survive a double. A false alarm, from inside a string, only costs time. */
+/** Up to 15 digits survive a double. A false match inside a string only costs time. */
 const LONG_NUMBER = /\d[\d.]{15}|\d[eE][+-]?\d{3}/;
 const UINT64_DIGITS = 20;
 
@@ -22,7 +22,7 @@ export function textOf(payload: Uint8Array): string {
 }
 
 /** The rows of a JSON object or array of objects, with long numbers rounded: enough to tell that they are valid. */
-export function roughRows(text: string): Row[] {
+export function approximateRows(text: string): Row[] {
   const rows = asList(parseJson(text));
   for (const row of rows) {
     if (typeof row !== 'object' || row === null || Array.isArray(row)) {
@@ -36,9 +36,9 @@ export function roughRows(text: string): Row[] {
   return rows as Row[];
 }
 
-/** The same, with every digit kept. */
+/** Like `approximateRows`, with every digit kept. */
 export function exactRows(text: string): Row[] {
-  const rows = roughRows(text);
+  const rows = approximateRows(text);
   if (!LONG_NUMBER.test(text)) return rows;
   return asList(parse(text, null, { parseNumber, onDuplicateKey: ({ newValue }) => newValue })) as Row[];
 }

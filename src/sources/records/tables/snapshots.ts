@@ -30,7 +30,8 @@ export class Snapshots {
     const latest = this.rowsOf(table);
     for (const [key, row] of rows.map((row) => [keyOf(table, row), row] as const)) {
       const [, keptSequence = 0, keptTime = '0'] = latest.get(key) ?? [];
-      // A late redelivery is behind in both. A recreated stream, or a clock set back, is behind in only one.
+      // A late redelivery has both an older sequence and an older time. After a recreated stream or a clock step, only
+      // one is older.
       if (streamSequence < keptSequence && time < BigInt(keptTime)) continue;
       latest.put(key, [stringify(row), streamSequence, String(time)]);
     }

@@ -2,9 +2,8 @@ import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ExportedTable, TablesOutput } from '../../../config/generated/types.ts';
 import { Csv } from './csv.ts';
-import type { Cell, Format } from './format.ts';
-import { JsonLines } from './json-lines.ts';
-import { pack } from './pack.ts';
+import { JsonLines, type Cell, type Format } from './format.ts';
+import { compress } from './compress.ts';
 import { BadRows, fieldOf, MAX_COLUMNS, type Row } from './rows.ts';
 import { Timestamp, timestampOf, type TimeUnit } from './time.ts';
 
@@ -67,7 +66,7 @@ export class TableFile {
     const span = dates.length > 0 ? `_${dates[0] ?? ''}_${dates.at(-1) ?? ''}`.replaceAll('-', '.') : '';
     const path = join(this.directory, `${stamped(table.name, time)}${span}.${settings.format}`);
     await rename(this.draft, path);
-    await pack(path, table.compression ?? settings.compression, parseInt(settings.fileMode, 8), time);
+    await compress(path, table.compression ?? settings.compression, parseInt(settings.fileMode, 8), time);
   }
 
   private discover(rows: readonly Row[]): void {

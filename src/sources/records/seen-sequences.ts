@@ -10,8 +10,8 @@ export interface Position {
   readonly newest: string;
 }
 
-/** Recognises a redelivery, in whatever order it comes. */
-export class Taken {
+/** The sequence numbers seen so far, which identify a redelivery in whatever order it comes. */
+export class SeenSequences {
   private ranges: Range[] = [];
   private newest = 0n;
 
@@ -28,10 +28,10 @@ export class Taken {
     return { origin: this.origin, ranges: this.ranges.map((range) => [...range]), newest: String(this.newest) };
   }
 
-  /** Tells whether the message is new, and counts it as taken. */
+  /** Returns whether the message is new, and marks it as seen. */
   claim(sequence: number, time: bigint): boolean {
     if (time > this.newest) {
-      // A server that lost its tail in a power cut gives the same numbers to later messages.
+      // A server that lost its newest messages in a power cut reuses their sequence numbers.
       if (sequence <= (this.ranges.at(-1)?.[1] ?? 0)) this.remove(sequence, Infinity);
       this.newest = time;
     } else if (this.ranges.some(([first, last]) => first <= sequence && sequence <= last)) return false;

@@ -9,7 +9,7 @@ type Compression = TablesOutput['compression'];
 const EXTENSIONS: Record<Compression, string> = { none: '', gzip: '.gz', zip: '.zip', tgz: '.tgz' };
 
 /** Compresses a file and sets its mode. */
-export async function pack(plain: string, compression: Compression, mode: number, time: Date): Promise<void> {
+export async function compress(plain: string, compression: Compression, mode: number, time: Date): Promise<void> {
   const path = plain + EXTENSIONS[compression];
   if (compression !== 'none') {
     await chmod(plain, mode);

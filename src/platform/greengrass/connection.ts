@@ -11,8 +11,8 @@ const MAX_RESUBSCRIBE_MS = 60_000;
 const CLOSE_MS = 500;
 const READ_TRIES = 5;
 
-/** The nucleus answered, and the answer was an error. */
-export class NucleusRefusal extends Error {
+/** An error response from the nucleus. */
+export class NucleusError extends Error {
   constructor(
     readonly code: string,
     message: string,
@@ -22,7 +22,7 @@ export class NucleusRefusal extends Error {
 }
 
 /** A request was made, and its connection broke. */
-class Unanswered extends Error {}
+class ConnectionLost extends Error {}
 
 interface Stream extends EventEmitter {
   activate(): Promise<unknown>;
@@ -34,9 +34,9 @@ interface Stream extends EventEmitter {
  * its socket closes: this supplies all three. Until it is closed it keeps the process alive, because Greengrass
  * never restarts a component that exits with 0.
  */
-export class NucleusLink {
+export class NucleusConnection {
   private client: Client | undefined;
-  private trouble = 'no answer';
+  private lastError = 'no answer';
   private readonly closing = new AbortController();
   /** Emits `up` and `down`. */
   private readonly changes = new EventEmitter().setMaxListeners(0);
@@ -57,11 +57,12 @@ export class NucleusLink {
       client = this.client ?? (await this.nextClient());
       return await this.answerTo(request(client), slow);
     } catch (error) {
-      const refusal = refusalIn(what, error);
+      const refusal = nucleusErrorIn(what, error);
       if (refusal) throw refusal;
-      // The SDK reports a closed socket some turns late. Meanwhile every request would fail, rather than wait.
+      // The SDK reports a closed socket late. Until then, requests would fail instead of waiting for the next
+      // connection.
       if (client && client === this.client) this.changes.emit('down', error);
-      throw new (client ? Unanswered : Error)(`Cannot ${what}: ${messageOf(error)}`, { cause: error });
+      throw new (client ? ConnectionLost : Error)(`Cannot ${what}: ${messageOf(error)}`, { cause: error });
     }
   }
 
@@ -71,7 +72,7 @@ export class NucleusLink {
       try {
         return await this.call(what, request);
       } catch (error) {
-        if (!(error instanceof Unanswered) || tries === READ_TRIES) throw error;
+        if (!(error instanceof ConnectionLost) || tries === READ_TRIES) throw error;
       }
     }
   }
@@ -88,7 +89,7 @@ export class NucleusLink {
     let refusal: string | undefined;
 
     const attempt = async (): Promise<void> => {
-      // A loss is told more than once, and two streams would deliver everything twice.
+      // A loss is reported more than once, and two streams would deliver everything twice.
       let over = false;
       const again = (): void => {
         this.changes.off('down', again);
@@ -110,8 +111,9 @@ export class NucleusLink {
         delayMs = FIRST_RETRY_MS;
         onRefusal((refusal = undefined));
       } catch (error) {
-        // An outage is reported by the connection, and must not slow the return of the stream.
-        if (error instanceof NucleusRefusal) {
+        // Back off only after an error response. The connection handles outages, and the stream must reopen as soon as
+        // it is back.
+        if (error instanceof NucleusError) {
           if (error.message !== refusal) onRefusal((refusal = error.message));
           delayMs = Math.min(delayMs * 2, MAX_RESUBSCRIBE_MS);
         }
@@ -149,11 +151,11 @@ export class NucleusLink {
         throw ((await once(this.changes, 'down')) as [Error])[0];
       } catch (error) {
         this.client = undefined;
-        this.trouble = messageOf(error);
+        this.lastError = messageOf(error);
       }
       await atMost(CLOSE_MS, client.off('disconnection', lost).close());
       if (this.closing.signal.aborted) return;
-      if (failures === 0) log.warn(`No connection to the nucleus (${this.trouble}); trying again`);
+      if (failures === 0) log.warn(`No connection to the nucleus (${this.lastError}); trying again`);
       await pause(Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RECONNECT_MS), signal);
     }
   }
@@ -164,7 +166,7 @@ export class NucleusLink {
         clearTimeout(timer);
         this.changes.off('up', settle).off('down', settleIfClosing);
         if (this.client) resolve(this.client);
-        else reject(new Error(`no connection to the nucleus (${this.trouble})`));
+        else reject(new Error(`no connection to the nucleus (${this.lastError})`));
       };
       const settleIfClosing = (): void => {
         if (this.closing.signal.aborted) settle();
@@ -190,12 +192,12 @@ export class NucleusLink {
   }
 }
 
-function refusalIn(what: string, error: unknown): NucleusRefusal | undefined {
+function nucleusErrorIn(what: string, error: unknown): NucleusError | undefined {
   const { serviceError } = error as { serviceError?: { _errorCode?: string; _message?: string } };
   // Of an error that the SDK does not expect from an operation, only the name survives, in its own message.
   const unexpected = /^Unexpected response shape received: '.*#(\w+)/.exec(messageOf(error))?.[1];
   const code = serviceError ? (serviceError._errorCode ?? 'ServiceError') : unexpected;
   if (!code) return undefined;
   const detail = code === 'UnauthorizedError' ? "the component's accessControl forbids it" : serviceError?._message;
-  return new NucleusRefusal(code, `Cannot ${what}: ${code}${detail ? `, ${detail}` : ''}`);
+  return new NucleusError(code, `Cannot ${what}: ${code}${detail ? `, ${detail}` : ''}`);
 }
