@@ -4,7 +4,7 @@ import { messageOf } from '../common/errors.ts';
 import type { RecordsSettings } from '../config/records.ts';
 import type { InstanceSettings, Settings } from '../config/settings.ts';
 import { expandPrefix } from '../config/template.ts';
-import type { Egress } from '../engine/context.ts';
+import type { Egress } from '../engine/destination.ts';
 import { requireAnswering } from '../engine/disk/answering.ts';
 import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
 import { probeWritable, realPathOf } from '../engine/disk/volumes.ts';

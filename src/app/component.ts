@@ -5,6 +5,7 @@ import { Volumes } from '../engine/disk/volumes.ts';
 import type { Emit } from '../engine/events.ts';
 import { Budget } from '../engine/limits/budget.ts';
 import { Slots } from '../engine/limits/slots.ts';
+import { migrate } from '../engine/queue/migrate.ts';
 import type { Platform } from '../platform/platform.ts';
 import { Store } from '../store/store.ts';
 import { Table } from '../store/table.ts';
@@ -75,6 +76,7 @@ export async function startComponent(options: ComponentOptions): Promise<Compone
     applyLogging(live.effective.settings.logging, stateDirectory);
     const store = await Store.open(stateDirectory, { reader: options.storeReader, waitForRoom: !once });
     closers.push(() => store.close());
+    await migrate(store);
 
     const secrets = secretReader(platform, () => live.effective.settings, stateDirectory);
     const publishers = new Publishers();

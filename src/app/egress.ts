@@ -2,8 +2,7 @@ import type { AwsCredentialSource } from '../common/aws-credentials.ts';
 import { egressCredentials, type SecretReader } from '../common/secret.ts';
 import type { EgressSettings, S3Egress } from '../config/settings.ts';
 import { LocalDestination } from '../destinations/local.ts';
-import type { Egress } from '../engine/context.ts';
-import type { Destination } from '../engine/destination.ts';
+import type { Destination, Egress } from '../engine/destination.ts';
 import type { Volumes } from '../engine/disk/volumes.ts';
 import { destinationKey } from '../engine/queue/destination-key.ts';
 

@@ -3,15 +3,15 @@ import { dirname } from 'node:path';
 import type { InstanceSettings } from '../config/settings.ts';
 import { undatedPart } from '../config/template.ts';
 import { LockedDestination, type Claim, type Lockable } from '../destinations/lock-file.ts';
-import type { Egress } from '../engine/context.ts';
-import type { Destination } from '../engine/destination.ts';
+import type { Destination, Egress } from '../engine/destination.ts';
 import { exists } from '../engine/disk/durable.ts';
-import { isSending } from '../engine/queue/record.ts';
+import { isSending, legOf } from '../engine/queue/record.ts';
 import { filesOf } from '../engine/queue/file-table.ts';
 import { isMidBatch } from '../sources/records/layout.ts';
 import { watermarkOf } from '../sources/records/tables/watermark.ts';
+import { instanceTable } from '../store/keys.ts';
 import type { Store } from '../store/store.ts';
-import { Table, textKey } from '../store/table.ts';
+import { textKey } from '../store/table.ts';
 
 /** Puts a lock file around each egress that asks for one. A batch is whatever the spool holds for that egress. */
 export function withLockFiles(
@@ -20,13 +20,13 @@ export function withLockFiles(
   { store, thingName }: { readonly store: Store; readonly thingName: string },
 ): Egress[] {
   const files = filesOf(store, id);
-  const claims = new Table<Claim>(store, 'instance', id, 'locks');
+  const claims = instanceTable<Claim>(store, id, 'lockFiles');
   return egresses.map((egress) => {
     const { key, settings, destination } = egress;
     if (!('lockFile' in settings && settings.lockFile && isLockable(destination))) return egress;
     const isPending = (path: string): boolean => {
       const record = files.get(textKey(path));
-      return !record || (isSending(record) && !record.legs[key]?.done);
+      return !record || (isSending(record) && legOf(record, key).status === 'pending');
     };
     const locked = new LockedDestination(destination, settings.lockFile, {
       // A batch may span two dates.

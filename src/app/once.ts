@@ -32,12 +32,12 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
 }
 
 function hasMoreToSend({ settling, queue }: Instance): boolean {
-  return settling || queue.records.totals.count('queued', 'failed') > 0;
+  return settling || queue.totals.count('queued', 'failed') > 0;
 }
 
 function leftovers(instance: Instance): string[] {
   const { awaiting, inProgress, failed, destinations, records } = instance.status();
-  const { totals } = instance.queue.records;
+  const { totals } = instance.queue;
   const { notReady = 0, errors = [], examples = [] } = instance.intake.lastScan ?? {};
   const failures = failed.items.filter(({ quarantinedAt }) => !quarantinedAt || isThisRun(quarantinedAt));
   // Under `request`, a file that no job has delivered rests as `changed`, and is owed to nobody.
@@ -49,8 +49,8 @@ function leftovers(instance: Instance): string[] {
   };
   return [
     ...(records?.lastError ? [`records: ${records.lastError}`] : []),
-    ...destinations.flatMap(({ destination, lastError }) =>
-      lastError ? [`${destination} is down: ${lastError}`] : [],
+    ...destinations.flatMap(({ destinationName, lastError }) =>
+      lastError ? [`${destinationName} is down: ${lastError}`] : [],
     ),
     ...(instance.throttle.allowanceLeft === 0 && awaiting.count > 0 ? ['the allowance is spent'] : []),
     ...(instance.requests?.waiting ? ['requested files are still waiting'] : []),

@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import type { InstanceSettings } from '../config/settings.ts';
-import type { Sharing } from '../engine/context.ts';
+import type { Sharing } from '../engine/completion/hold.ts';
 import { isSilent } from '../engine/disk/answering.ts';
 import { realPathOf } from '../engine/disk/volumes.ts';
 import { isLeaving, type FileRecord } from '../engine/queue/record.ts';
@@ -96,11 +96,11 @@ export class SharedFiles {
   private wants({ settings, path }: Member & { path: string }, own: FileRecord, asker: string): boolean {
     const files = filesOf(this.store, settings.id);
     const record = files.get(textKey(path));
-    if (settings.ingress.readiness.strategy === 'request') return record?.claim !== undefined;
+    if (settings.ingress.readiness.strategy === 'request') return record?.request !== undefined;
     if (!record || !sameVersion(record.version, own.version) || !files.isDurable(textKey(path))) return true;
     if (!isLeaving(record)) return record.state !== 'kept';
     // Both are done with it. One that would move it to an archive or to quarantine goes before one that would delete.
-    const moves = record.exhaustion !== undefined || settings.completion.onSuccess === 'archive';
-    return moves && !own.exhaustion && this.members.get(asker)?.settings.completion.onSuccess === 'delete';
+    const moves = record.state === 'quarantining' || settings.completion.onSuccess === 'archive';
+    return moves && own.state !== 'quarantining' && this.members.get(asker)?.settings.completion.onSuccess === 'delete';
   }
 }

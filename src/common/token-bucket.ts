@@ -4,10 +4,16 @@ export class TokenBucket {
   private refilledAt = performance.now();
 
   constructor(
-    private readonly burst: number,
-    private readonly perSecond: number,
+    private burst: number,
+    private perSecond: number,
   ) {
     this.left = burst;
+  }
+
+  setRate(burst: number, perSecond: number): void {
+    this.reserve(0, 0);
+    this.burst = burst;
+    this.perSecond = perSecond;
   }
 
   /** Takes a turn, if there is one now. */

@@ -1,6 +1,5 @@
 import { onAbort } from '../common/abort.ts';
-import { Fault } from '../engine/destination.ts';
-import { Interrupted } from '../engine/transfer/attempt.ts';
+import { Fault, Interrupted } from '../engine/destination.ts';
 
 /** Routers and servers drop an idle connection silently, so we close it first. */
 const IDLE_MS = 20_000;

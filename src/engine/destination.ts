@@ -1,3 +1,5 @@
+import type { EgressSettings } from '../config/settings.ts';
+
 /** Bytes `start` up to but not including `end`. */
 export interface Range {
   readonly start: number;
@@ -98,6 +100,9 @@ export class Fault extends Error {
   readonly mismatch: boolean;
 }
 
+/** The reason for an abort that is no fault of the file or the destination: a stop, a pause or a change. */
+export class Interrupted extends Error {}
+
 /** A protocol adapter. Back-off, time-outs, rate caps and name conflicts are the engine's business. */
 export interface Destination<Checkpoint = unknown> {
   /** The root that names are relative to, without credentials. A new address is a new destination. */
@@ -121,4 +126,12 @@ export interface Destination<Checkpoint = unknown> {
   read?(name: string, signal: AbortSignal): Promise<string | undefined>;
   remove?(name: string, signal: AbortSignal): Promise<void>;
   close(): Promise<void>;
+}
+
+/** A destination as one instance is configured to use it. */
+export interface Egress {
+  /** Names the destination in the store. It changes when the address or prefix does. */
+  readonly key: string;
+  readonly settings: EgressSettings;
+  readonly destination: Destination;
 }

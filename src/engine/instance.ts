@@ -1,39 +1,43 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/errors.ts';
-import { atMost } from '../common/wait.ts';
 import { log } from '../common/log.ts';
+import { atMost } from '../common/wait.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import type { Schedule } from '../schedule/schedule.ts';
+import { instanceTable, type InstanceTable } from '../store/keys.ts';
 import type { Store } from '../store/store.ts';
+import type { Table } from '../store/table.ts';
+import type { Sharing } from './completion/hold.ts';
 import { CompletionRunner } from './completion/runner.ts';
-import type { Egress, InstanceContext, Requests, Sharing } from './context.ts';
 import { Counters } from './counters.ts';
 import { Denials } from './denials.ts';
+import type { Egress } from './destination.ts';
 import { statOf } from './disk/durable.ts';
 import { SpaceWatch } from './disk/space.ts';
 import type { Volumes } from './disk/volumes.ts';
 import type { Emit } from './events.ts';
 import { QueueIntake } from './intake.ts';
+import type { JobHost } from './jobs/host.ts';
 import { Activation } from './limits/activation.ts';
 import { Budget, type BudgetPlan } from './limits/budget.ts';
 import { Gate, type Gated } from './limits/gate.ts';
 import type { Quota, Slots } from './limits/slots.ts';
 import { Throttle } from './limits/throttle.ts';
 import { NoticeLog } from './notices.ts';
-import { Queue } from './queue/queue.ts';
-import type { FileRecord } from './queue/record.ts';
-import { FileTable } from './queue/file-table.ts';
-import { reportNotices } from './report-notices.ts';
-import { reportLimits, reportWork } from './report.ts';
+import { INDEX } from './queue/file-table.ts';
+import { Queue, rulesOf } from './queue/queue.ts';
+import { exhaustionOf, isSending, legOf, type FileRecord } from './queue/record.ts';
+import { reportLimits, reportNotices, reportWork } from './report.ts';
 import { publicPath, type LiveIntake, type Source } from './source.ts';
 import type { InstanceControl, InstanceStatus, Notice } from './status.ts';
-import { Lane } from './transfer/lane.ts';
+import { Lane, type Requests } from './transfer/lane.ts';
 import { versionOf } from './version.ts';
 
 const TICK_MS = 500;
 const TICKS_PER_UPKEEP = 4;
 /** A share that hangs must not hold up the start. */
 const WATCH_START_MS = 1000;
+const FULL_BELOW_BYTES = 256 * 1024;
 
 /** What all instances of a process share. */
 export interface Engine {
@@ -58,25 +62,24 @@ export interface Plan {
   readonly budget: BudgetPlan;
 }
 
-/** One source, its queue, a lane to each destination, and the completion of what they have all confirmed. */
-export class Instance implements InstanceContext, InstanceControl, Gated {
+/** Wires one source, its queue, a lane to each destination, and the completion of what they have all confirmed. */
+export class Instance implements InstanceControl, Gated, JobHost {
   readonly id: string;
   settings: InstanceSettings;
   readonly source: Source;
   readonly queue: Queue;
-  readonly denials: Denials;
   readonly counters: Counters;
-  readonly volumes: Volumes;
   readonly throttle: Throttle;
   readonly emit: Emit;
   readonly intake: QueueIntake;
   readonly lanes: readonly Lane[];
   readonly gate: Gate;
   readonly space: SpaceWatch;
-  private readonly life = new AbortController();
-  readonly stopping = this.life.signal;
   readonly completion: CompletionRunner;
   requests: Requests | undefined;
+  private readonly life = new AbortController();
+  readonly stopping = this.life.signal;
+  private readonly denials: Denials;
   private readonly activation: Activation;
   private readonly quota: Quota = { limit: 0, used: 0 };
   private readonly noticeLog: NoticeLog;
@@ -90,38 +93,52 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     private readonly firstPlan: Plan,
     egresses: readonly Egress[],
     createSource: (intake: LiveIntake) => Source,
-    readonly sharing: Sharing,
+    sharing: Sharing,
     private readonly configError: () => string | undefined,
   ) {
-    const { id: instance, completion, ingress } = (this.settings = firstPlan.settings);
-    setMaxListeners(0, this.stopping);
+    const { store, slots, volumes } = engine;
+    const { stopping, quota } = this;
+    const { id: instance, ingress } = (this.settings = firstPlan.settings);
+    const settings = (): InstanceSettings => this.settings;
+    const table = <Value>(name: InstanceTable): Table<Value> => instanceTable(store, instance, name);
+    setMaxListeners(0, stopping);
     this.id = instance;
-    this.volumes = engine.volumes;
-    this.counters = engine.counters.get(instance) ?? new Counters();
-    engine.counters.set(instance, this.counters);
-    this.emit = (event) => {
-      this.counters.hear(event);
-      engine.emit(Object.assign(event, { instance }));
-    };
-    this.denials = new Denials(this.emit);
-    const keys = egresses.map(({ key }) => key);
-    const records = new FileTable(engine.store, instance, keys, this.stopping);
-    // A file that was kept is not removed on the strength of a delivery made long ago.
-    const auditKept = engine.auditKept === true || completion.onSuccess !== 'keep';
-    this.queue = new Queue(records, completion, auditKept, this.counters);
-    this.activation = new Activation(engine.store, records.table('control'));
-    this.gate = new Gate(this, records.table('control'), firstPlan.schedule);
-    this.throttle = new Throttle(new Budget(records.table('control'), this.emit), engine.budget);
     this.noticeLog = new NoticeLog(instance);
-    this.space = new SpaceWatch('ingress', ingress.path, (event) => {
-      this.emit(event);
-      if (!event.active) return;
-      this.completion.reconsiderUnseenWriters().catch((error: unknown) => log.warn(`${instance}: ${messageOf(error)}`));
+    const counters = (this.counters = engine.counters.get(instance) ?? new Counters());
+    engine.counters.set(instance, counters);
+    const emit: Emit = (this.emit = (event) => {
+      counters.hear(event);
+      engine.emit(Object.assign(event, { instance }));
     });
-    this.completion = new CompletionRunner(this);
-    this.intake = new QueueIntake(this, this.completion);
-    this.source = createSource(this.intake);
-    this.lanes = egresses.map((egress) => new Lane(this, egress, engine.slots, this.quota));
+    const denials = (this.denials = new Denials(emit));
+
+    const destinations = egresses.map(({ key }) => key);
+    const rules = rulesOf(this.settings, destinations, engine.auditKept ?? false);
+    const queue = (this.queue = new Queue({ store, instance, rules, counters: counters.files, stopping }));
+    queue.onChange((path, before, after) => before && this.endUnwantedTransfers(path, before, after));
+
+    this.activation = new Activation(store, table('control'));
+    this.gate = new Gate(this, table('control'), firstPlan.schedule);
+    const throttle = (this.throttle = new Throttle(new Budget(table('control'), emit), engine.budget));
+    const space = (this.space = new SpaceWatch('ingress', ingress.path, (event) => {
+      emit(event);
+      if (event.active) this.completion.reconsiderUnseenWriters();
+    }));
+
+    const common = { settings, store, table, queue, volumes, sharing, denials, counters, emit, stopping };
+    // The source calls the intake, and the intake calls back.
+    const intake = (this.intake = new QueueIntake({
+      ...common,
+      source: () => this.source,
+      completion: () => this.completion,
+      backedUp: () => this.lanes.every((lane) => lane.backedUp),
+    }));
+    const source = (this.source = createSource(intake));
+    const outdated = (record: FileRecord): void => intake.outdated(record);
+    const removed = (record: FileRecord): void => intake.removed(record);
+    this.completion = new CompletionRunner({ ...common, source, space, outdated, removed });
+    const forLanes = { ...common, source, outdated, slots, quota, throttle, requests: () => this.requests };
+    this.lanes = egresses.map((egress) => new Lane(forLanes, egress));
   }
 
   get configuredEnabled(): boolean {
@@ -144,21 +161,33 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     return this.throttle.allowanceLeft > 0 && this.lanes.some((lane) => lane.moving);
   }
 
-  get backedUp(): boolean {
-    return this.lanes.every((lane) => lane.backedUp);
-  }
-
   get latestQueuedAt(): number {
-    return this.queue.records.totals.latestQueuedAt;
+    return this.queue.totals.latestQueuedAt;
   }
 
   get notices(): Notice[] {
-    return reportNotices(this.settings.ingress.path, this.source, this.intake, this.queue.records, this.space);
+    const { source, intake } = this;
+    const ingressPath = this.settings.ingress.path;
+    const ingressFull = (this.space.freeBytes ?? Infinity) < FULL_BELOW_BYTES;
+    const fullDisk = ingressFull ? ingressPath : this.engine.store.shortOfRoom ? 'the state directory' : undefined;
+    const { lastScan, lostVersions: superseded } = intake;
+    return reportNotices(this.queue, { source, ingressPath, lastScan, superseded, fullDisk });
   }
 
   /** Whether it has done all it can for now. Ask when the store has settled. */
   get drained(): boolean {
     return !this.settling && this.completion.idle && !this.intake.sweeping && this.lanes.every((lane) => lane.drained);
+  }
+
+  /** Files that are only out of reach must not fail their jobs. */
+  get mounted(): boolean {
+    try {
+      this.engine.volumes.requireMounted(this.settings.ingress.path);
+      return true;
+    } catch (error) {
+      this.denials.report('ingress', this.source.root, messageOf(error));
+      return false;
+    }
   }
 
   async start(): Promise<void> {
@@ -177,7 +206,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     await this.followActivation();
   }
 
-  /** Call before `start`: an operator's say holds across a relaunch, even one that was not stored. */
+  /** Call before `start`: an operator's activation holds across a relaunch, even one that was not stored. */
   succeed(predecessor: Instance): void {
     this.activation.override = predecessor.activation.override;
   }
@@ -204,7 +233,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
       ...(configError && { configError }),
       schedule: this.gate.status,
       ...reportLimits(this.throttle),
-      ...reportWork(this.queue.records, this.lanes, this.completion.quarantine),
+      ...reportWork(this.queue, this.lanes, this.completion.quarantine),
       ...(records && { records }),
       ...(scan && { lastScan: { notReady: this.intake.notReady, skipped: scan.skipped, examples: scan.examples } }),
       ...(notices.length > 0 && { notices }),
@@ -220,8 +249,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
 
   /** Scans, and tries again at once whatever has failed. */
   async redrive(): Promise<void> {
-    for (const { link } of this.lanes) link.hurry();
-    await this.queue.retryAll(({ path }) => !this.completion.defers(path));
+    await this.retry(() => true);
     await this.scan();
     this.engine.slots.fill();
   }
@@ -233,10 +261,8 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
   }
 
   async requeue(only?: string): Promise<number> {
-    for (const { link } of this.lanes) link.hurry();
-    const exhausted = await this.queue.retryAll(
-      ({ state, path }) =>
-        state === 'exhausted' && (only === undefined || only === publicPath(path)) && !this.completion.defers(path),
+    const exhausted = await this.retry(
+      (record) => exhaustionOf(record) !== undefined && (only === undefined || only === publicPath(record.path)),
     );
     // It was ready once, and any marker went when it did.
     const quarantined = await this.completion.quarantine.release(only, (path) => {
@@ -255,16 +281,47 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
     for (const lane of this.lanes) lane.pause(queuedAfter);
   }
 
-  interrupt(path: string): void {
-    for (const lane of this.lanes) lane.interrupt(path);
+  maySend(ignoreWindow: boolean): boolean {
+    return this.active && (ignoreWindow || this.gate.releasedUpTo !== undefined) && this.throttle.allowanceLeft > 0;
   }
 
-  outdated(record: FileRecord): void {
-    this.intake.outdated(record);
+  isBeingRemoved(path: string): boolean {
+    return this.completion.deferIfBusy(path, this.queue.get(path));
   }
 
-  removed(record: FileRecord): void {
-    this.intake.removed(record);
+  requireReachable(): Promise<void> {
+    return this.intake.requireMounted();
+  }
+
+  serve(requests: Requests): void {
+    this.requests = requests;
+  }
+
+  refresh(): void {
+    this.releasedUpTo = this.gate.releasedUpTo;
+    this.completion.refresh();
+    for (const lane of this.lanes) lane.refresh(this.releasedUpTo);
+    this.followGate();
+  }
+
+  /** Gives a fresh retry budget to the files in trouble that pass `wanted`. Returns how many. */
+  private async retry(wanted: (record: FileRecord) => boolean): Promise<number> {
+    let count = 0;
+    for (const { breaker } of this.lanes) breaker.probeNow();
+    await this.queue.walk((record) => {
+      if (!wanted(record) || this.completion.deferIfBusy(record.path)) return;
+      if (this.queue.apply(record, { type: 'retried' })) count++;
+    }, INDEX.troubled());
+    return count;
+  }
+
+  private endUnwantedTransfers(path: string, before: FileRecord, after: FileRecord | undefined): void {
+    const sameVersion = after?.id === before.id;
+    if (!isSending(before) || (sameVersion && isSending(after))) return;
+    for (const lane of this.lanes) {
+      // The attempt that has just ended its leg is finishing by itself.
+      if (!sameVersion || legOf(after, lane.egress.key).status === 'pending') lane.interrupt(path);
+    }
   }
 
   private async followActivation(): Promise<void> {
@@ -291,15 +348,7 @@ export class Instance implements InstanceContext, InstanceControl, Gated {
 
   private followGate(): void {
     if (this.releasedUpTo !== this.gate.releasedUpTo) this.refresh();
-    this.queue.records.totals.setSending(this.releasedUpTo !== undefined && this.throttle.allowanceLeft > 0);
-    this.engine.slots.fill();
-  }
-
-  /** Starts whatever can start. */
-  refresh(): void {
-    this.releasedUpTo = this.gate.releasedUpTo;
-    this.completion.refresh();
-    for (const lane of this.lanes) lane.refresh(this.releasedUpTo);
-    this.followGate();
+    this.queue.clock.setSending(this.releasedUpTo !== undefined && this.throttle.allowanceLeft > 0);
+    this.engine.slots.fillSoon();
   }
 }

@@ -1,18 +1,44 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDenied, isMissing, messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
+import type { InstanceSettings } from '../config/settings.ts';
+import type { Store } from '../store/store.ts';
+import type { Table } from '../store/table.ts';
 import { canClaim, claim, ReusedNames } from './claims.ts';
 import { ClosedFileTable } from './closed-files.ts';
+import type { Sharing } from './completion/hold.ts';
 import type { CompletionRunner } from './completion/runner.ts';
-import type { InstanceContext } from './context.ts';
+import type { Counters } from './counters.ts';
+import type { Denials } from './denials.ts';
 import { statOf } from './disk/durable.ts';
+import type { Volumes } from './disk/volumes.ts';
+import type { Emit } from './events.ts';
+import { checkpointOf } from './queue/leg.ts';
+import type { Queue } from './queue/queue.ts';
 import type { FileRecord } from './queue/record.ts';
-import { publicPath, type Listed, type LiveIntake, type Sample, type ScanReport } from './source.ts';
+import { publicPath, type Listed, type LiveIntake, type Sample, type ScanReport, type Source } from './source.ts';
 import { looksAlike, type Version } from './version.ts';
 
 const QUEUE_ON_FULL_DISK = 256;
 const FULL_DISK_POLL_MS = 50;
 const SHOW_SUPERSEDED_MS = 24 * 3600_000;
+
+interface Dependencies {
+  readonly settings: () => InstanceSettings;
+  readonly store: Pick<Store, 'shortOfRoom' | 'room'>;
+  readonly table: <Value>(name: 'closedFiles' | 'reusedNames') => Table<Value>;
+  readonly queue: Queue;
+  readonly source: () => Pick<Source, 'root' | 'recheck' | 'removed' | 'writing'>;
+  readonly completion: () => Pick<CompletionRunner, 'deferIfBusy' | 'reconsider' | 'reclaim' | 'quarantine'>;
+  /** A file found now would only wait, at every destination. */
+  readonly backedUp: () => boolean;
+  readonly volumes: Volumes;
+  readonly sharing: Sharing;
+  readonly denials: Denials;
+  readonly counters: Counters;
+  readonly emit: Emit;
+  readonly stopping: AbortSignal;
+}
 
 /** Keeps the queue in step with what the source finds. */
 export class QueueIntake implements LiveIntake {
@@ -26,12 +52,13 @@ export class QueueIntake implements LiveIntake {
   private readonly reusedNames: ReusedNames;
   private lost: (Sample & { readonly at: number }) | undefined;
 
-  constructor(
-    private readonly context: InstanceContext,
-    private readonly completion: CompletionRunner,
-  ) {
-    this.closedFiles = new ClosedFileTable(context.queue.records.table('closed'));
-    this.reusedNames = new ReusedNames(context.queue.records.table('reused'));
+  constructor(private readonly dependencies: Dependencies) {
+    this.closedFiles = new ClosedFileTable(dependencies.table('closedFiles'));
+    this.reusedNames = new ReusedNames(dependencies.table('reusedNames'));
+  }
+
+  get writerGraceMs(): number {
+    return this.dependencies.settings().completion.writerGrace;
   }
 
   /** The versions that were superseded, until a day has passed without one. */
@@ -40,50 +67,45 @@ export class QueueIntake implements LiveIntake {
   }
 
   get backedUp(): boolean {
-    return this.context.backedUp;
+    return this.dependencies.backedUp();
   }
 
   knows(path: string, version: Version): boolean {
-    const { queue } = this.context;
-    return queue.covers(queue.records.get(path), version);
+    const { queue } = this.dependencies;
+    return queue.covers(queue.get(path), version);
   }
 
   offer(path: string, version: Version, foundAt: number): void {
-    const { queue, emit } = this.context;
-    const earlier = queue.records.get(path);
-    if (this.completion.defers(path, earlier) || queue.covers(earlier, version)) return;
-    if (earlier) this.context.interrupt(path);
-    const continued = earlier && continues(earlier.version, version);
-    if (earlier && !continued) this.replaced(earlier);
-    const claimed = !continued && this.claims(path) && this.claim({ path, version });
-    if (claimed && earlier) {
-      if (earlier.state === 'confirmed') queue.finished(earlier);
-      else queue.forget(earlier);
-    }
-    const isNew = claimed
-      ? queue.offer(claimed.path, claimed.version, foundAt, undefined)
-      : queue.offer(path, version, foundAt, earlier);
-    if (!isNew) return;
+    const { queue, completion, emit } = this.dependencies;
+    const earlier = queue.get(path);
+    if (completion().deferIfBusy(path, earlier) || queue.covers(earlier, version)) return;
+    const change = earlier && changeOf(earlier.version, version);
+    if (earlier && change !== 'touched') this.noteChange(earlier, change === 'replaced');
+    const claimed = this.claims(path) && !this.carriesOn(earlier, change) && this.claim({ path, version });
+    if (claimed && earlier) queue.apply(earlier, { type: earlier.state === 'confirmed' ? 'removed' : 'vanished' });
+    const file = queue.newVersion(claimed || { path, version }, foundAt);
+    queue.enter(claimed ? undefined : earlier, { type: 'offered', file });
+    if (change === 'touched') return;
     this.discovered++;
     if (foundAt <= this.scannedAt && this.notReady > 0) this.notReady--;
     emit({ type: 'file-ready', context: { path: publicPath(path), size: version.size } });
   }
 
   claims(path: string): boolean {
-    const { settings, sharing } = this.context;
-    const wanted = settings.ingress.claim || this.reusedNames.has(path);
+    const { settings, sharing } = this.dependencies;
+    const wanted = settings().ingress.claim || this.reusedNames.has(path);
     return wanted && this.mayClaim && canClaim(path) && !sharing.isShared(path);
   }
 
   finished(path: string): void {
-    this.completion.reconsider(path);
-    if (this.claims(path)) this.context.source.recheck(path);
+    this.dependencies.completion().reconsider(path);
+    if (this.claims(path)) this.dependencies.source().recheck(path);
   }
 
   superseded(path: string, { size }: Version): void {
     if (this.mayClaim) this.reusedNames.add(path);
     this.lost = { count: (this.lostVersions?.count ?? 0) + 1, example: path, at: performance.now() };
-    this.context.emit({ type: 'file-superseded', context: { path: publicPath(path), size } });
+    this.dependencies.emit({ type: 'file-superseded', context: { path: publicPath(path), size } });
   }
 
   removed({ path, version }: FileRecord): void {
@@ -92,8 +114,8 @@ export class QueueIntake implements LiveIntake {
   }
 
   async room(): Promise<void> {
-    const { queue, stopping } = this.context;
-    const { store, totals } = queue.records;
+    const { queue, store, stopping } = this.dependencies;
+    const { totals } = queue;
     while (store.shortOfRoom && totals.count('queued', 'failed', 'confirmed') >= QUEUE_ON_FULL_DISK) {
       await delay(FULL_DISK_POLL_MS, undefined, { signal: stopping });
     }
@@ -102,74 +124,83 @@ export class QueueIntake implements LiveIntake {
 
   async reclaim(path: string): Promise<void> {
     try {
-      await this.completion.reclaim(path);
+      await this.dependencies.completion().reclaim(path);
     } catch (error) {
       log.warn(`Cannot give ${path} its name back: ${messageOf(error)}`);
     }
   }
 
   requireMounted(): Promise<void> {
-    return this.context.volumes.requireReachable(this.context.settings.ingress.path);
+    return this.dependencies.volumes.requireReachable(this.dependencies.settings().ingress.path);
   }
 
   scanned(report: ScanReport): void {
-    const { queue, emit, denials, settings } = this.context;
+    const { queue, emit, denials, settings } = this.dependencies;
     const known = new Set(this.lastScan?.errors.map(({ path }) => path));
     for (const { path, error } of report.errors) {
       if (isDenied(error)) denials.report('ingress', path, messageOf(error));
-      else if (!known.has(path)) log.warn(`${settings.id}: cannot scan ${path}: ${messageOf(error)}`);
+      else if (!known.has(path)) log.warn(`${settings().id}: cannot scan ${path}: ${messageOf(error)}`);
       known.delete(path);
     }
     for (const path of known) denials.recovered('ingress', path);
     this.lastScan = report;
     this.notReady = report.notReady;
     this.scannedAt = Date.now();
-    this.context.counters.scanned(report);
+    this.dependencies.counters.scanned(report);
 
     const { discovered } = this;
     this.discovered = 0;
-    const awaiting = queue.records.totals.count('queued');
+    const awaiting = queue.totals.count('queued');
     if (discovered > 0) emit({ type: 'scan-complete', context: { discovered, awaiting } });
 
     this.sweeping ??= this.sweep(report)
-      .catch((error: unknown) => log.debug(`${settings.id}: cannot sweep: ${messageOf(error)}`))
+      .catch((error: unknown) => log.debug(`${settings().id}: cannot sweep: ${messageOf(error)}`))
       .finally(() => (this.sweeping = undefined));
   }
 
   /** The file is not as its record says. */
   outdated(record: FileRecord): void {
-    const { queue, source, emit } = this.context;
+    const { queue, source, emit } = this.dependencies;
     const { path } = record;
-    this.context.interrupt(path);
     if (this.isGone(path)) {
-      queue.forget(record);
+      if (!queue.apply(record, { type: 'vanished' })) return;
       emit({ type: 'file-vanished', context: { path: publicPath(path) } });
     } else {
-      queue.changed(record);
-      source.recheck(path);
+      queue.apply(record, { type: 'changed' });
+      source().recheck(path);
     }
   }
 
   /** Where a later version overwrites an earlier one, sending them all could leave an old one in place. */
   private get mayClaim(): boolean {
-    const { ingress, egress, completion } = this.context.settings;
+    const { ingress, egress, completion } = this.dependencies.settings();
     return completion.onSuccess !== 'keep' && !ingress.records && egress.every((to) => to.onExisting !== 'overwrite');
   }
 
-  private replaced(earlier: FileRecord): void {
-    const unsent = this.context.queue.records.destinations.some((key) => !earlier.legs[key]?.done);
-    if (unsent) this.superseded(earlier.path, earlier.version);
-    else if (this.mayClaim) this.reusedNames.add(earlier.path);
+  /** Growth can be an append or a longer rewrite, so it proves no loss, but the next version may be one. */
+  private noteChange(earlier: FileRecord, replaced: boolean): void {
+    const unsent = !this.dependencies.queue.isEverywhere(earlier);
+    if (replaced && unsent) this.superseded(earlier.path, earlier.version);
+    else if (this.mayClaim && (replaced || unsent)) this.reusedNames.add(earlier.path);
+  }
+
+  /** Whether the file should keep its name, since it adds to what was sent of it or may still be written. */
+  private carriesOn(earlier: FileRecord | undefined, change: Change | undefined): boolean {
+    if (!earlier || change === 'replaced') return false;
+    const source = this.dependencies.source();
+    if (Object.values(earlier.legs).some((leg) => leg?.delivery ?? checkpointOf(leg))) return true;
+    const stats = statOf(`${source.root}/${earlier.path}`);
+    return !stats || source.writing(earlier.path, stats) !== 'closed';
   }
 
   /** If the file cannot be moved, it is queued where it is. */
   private claim({ path, version }: Listed): Listed | undefined {
-    const { source, queue, settings } = this.context;
+    const { source, queue, settings } = this.dependencies;
     try {
-      const claimed = claim(source.root, path, queue.records.totals.nextId());
-      if (!settings.ingress.claim) this.reusedNames.add(path);
+      const claimed = claim(source().root, path, queue.totals.nextId());
+      if (!settings().ingress.claim) this.reusedNames.add(path);
       if (claimed && claimed.version.ino !== version.ino) this.superseded(path, version);
-      source.removed(path)?.catch((error: unknown) => log.warn(`Cannot remove a marker: ${messageOf(error)}`));
+      source().removed(path)?.catch((error: unknown) => log.warn(`Cannot remove a marker: ${messageOf(error)}`));
       return claimed;
     } catch (error) {
       log[isMissing(error) ? 'debug' : 'warn'](`Cannot claim ${publicPath(path)}: ${messageOf(error)}`);
@@ -179,25 +210,25 @@ export class QueueIntake implements LiveIntake {
 
   /** Nothing else would notice that a file at rest has been taken away. */
   private async sweep({ seen, notReady }: ScanReport): Promise<void> {
-    const { queue } = this.context;
-    const { totals } = queue.records;
+    const { queue } = this.dependencies;
+    const { totals } = queue;
     const atRest = totals.count('kept', 'changed', 'exhausted');
     if (atRest > 0 && atRest + totals.count('queued', 'failed', 'cleanup_failed') > seen - notReady) {
       await this.requireMounted();
-      await queue.records.walk((record) => {
-        const { state, cleanup, path } = record;
-        const resting = state === 'kept' || state === 'changed' || (state === 'exhausted' && !cleanup);
-        if (resting && this.isGone(path)) queue.forget(record);
+      await queue.walk((record) => {
+        const { state, path } = record;
+        const resting = state === 'kept' || state === 'changed' || state === 'exhausted';
+        if (resting && this.isGone(path)) queue.apply(record, { type: 'vanished' });
       });
     }
-    await this.completion.quarantine.prune();
+    await this.dependencies.completion().quarantine.prune();
   }
 
   /** False when in doubt: a file that is only out of reach must not be sent again on its return. */
   private isGone(path: string): boolean {
     try {
-      if (statOf(`${this.context.source.root}/${path}`)?.isFile()) return false;
-      this.context.volumes.requireMounted(this.context.settings.ingress.path);
+      if (statOf(`${this.dependencies.source().root}/${path}`)?.isFile()) return false;
+      this.dependencies.volumes.requireMounted(this.dependencies.settings().ingress.path);
       return true;
     } catch (error) {
       log.debug(`Cannot tell whether ${path} is gone: ${messageOf(error)}`);
@@ -206,7 +237,9 @@ export class QueueIntake implements LiveIntake {
   }
 }
 
-/** The file only grew or was touched, so the earlier version is not lost. */
-function continues(before: Version, now: Version): boolean {
-  return looksAlike(before, now) || (before.ino === now.ino && before.size < now.size);
+type Change = 'touched' | 'grew' | 'replaced';
+
+function changeOf(before: Version, now: Version): Change {
+  if (looksAlike(before, now)) return 'touched';
+  return before.ino === now.ino && before.size < now.size ? 'grew' : 'replaced';
 }

@@ -1,17 +1,15 @@
+/** The parts of an instance's status. They come from counters and the heads of indexes, whatever the backlog. */
+import { messageOf } from '../common/errors.ts';
 import type { Quarantine } from './completion/quarantine.ts';
 import { namesOf } from './events.ts';
 import type { Throttle } from './limits/throttle.ts';
-import { failuresOf, type FileRecord, type FileState } from './queue/record.ts';
-import { ATTENTION, freshIndex, type FileTable } from './queue/file-table.ts';
-import { publicPath } from './source.ts';
-import {
-  LIST_LIMIT,
-  type DestinationStatus,
-  type FailedFile,
-  type InstanceStatus,
-  type RunningFile,
-  type Tally,
-} from './status.ts';
+import { notice, type NoticeReason } from './notices.ts';
+import { INDEX, type TroubledState } from './queue/file-table.ts';
+import type { Queue } from './queue/queue.ts';
+import { shownState, troublesOf, type Cleanup, type FileRecord, type ShownState } from './queue/record.ts';
+import { publicPath, type Sample, type ScanReport, type Source } from './source.ts';
+import { LIST_LIMIT } from './status.ts';
+import type { DestinationStatus, FailedFile, InstanceStatus, Notice, RunningFile, Tally } from './status.ts';
 import type { Lane } from './transfer/lane.ts';
 
 type Work = Pick<
@@ -19,16 +17,27 @@ type Work = Pick<
   'awaiting' | 'inProgress' | 'inProgressCount' | 'replicated' | 'failed' | 'destinations'
 >;
 
-/** The state of an instance's work, from counters and the heads of indexes: its cost does not grow with the backlog. */
-export function reportWork(records: FileTable, lanes: readonly Lane[], quarantine: Quarantine): Work {
+/** What notices are made from, besides the queue. */
+export interface Conditions {
+  readonly source: Pick<Source, 'root' | 'waiting'>;
+  readonly ingressPath: string;
+  readonly lastScan: ScanReport | undefined;
+  readonly superseded: Sample | undefined;
+  /** The ingress or the state directory, if its disk is full. */
+  readonly fullDisk: string | undefined;
+}
+
+const SKIPS = ['subfolder', 'link', 'special', 'unreadable'] as const;
+
+export function reportWork(queue: Queue, lanes: readonly Lane[], quarantine: Quarantine): Work {
   const running = lanes.flatMap(runningFiles);
-  const paths = new Set(lanes.flatMap(({ attempts }) => [...attempts.keys()]));
+  const sending = beingSent(queue, lanes);
   return {
-    awaiting: awaiting(records, lanes, paths),
+    awaiting: { ...notBeingSent(queue, 'queued', sending), files: awaitingFiles(queue, sending) },
     inProgress: running.slice(0, LIST_LIMIT),
     inProgressCount: running.length,
-    replicated: records.totals.tally('replicated'),
-    failed: failed(records, quarantine, paths),
+    replicated: queue.totals.tally('replicated'),
+    failed: failed(queue, quarantine, sending),
     destinations: lanes.map(destinationStatus),
   };
 }
@@ -44,10 +53,42 @@ export function reportLimits({ unlimited, rate, own, shared }: Throttle): Pick<I
   };
 }
 
+/** Everything that an instance skips, holds back or has lost. */
+export function reportNotices(queue: Queue, conditions: Conditions): Notice[] {
+  const { source, ingressPath, lastScan, superseded, fullDisk } = conditions;
+  const unreachable = lastScan?.errors.find(({ path }) => path === source.root);
+  const { open, changing } = source.waiting;
+  return [
+    ...(unreachable ? notice('ingressUnreachable', { count: 1, example: ingressPath }, messageOf(unreachable.error)) : []),
+    ...(fullDisk ? notice('diskFull', { count: 1, example: fullDisk }) : []),
+    ...notice('superseded', superseded),
+    ...postponed(queue, 'error', 'notRemoved'),
+    ...notice('open', open),
+    ...notice('changing', changing),
+    ...notice('unmarked', lastScan?.unmarked),
+    ...(lastScan ? skipped(lastScan) : []),
+    ...postponed(queue, 'open', 'stillOpen'),
+    ...postponed(queue, 'unseenWriter', 'unseenWriter'),
+    ...postponed(queue, 'otherInstance', 'otherInstance'),
+  ];
+}
+
+/** The files that some lane is sending, by path. */
+export function beingSent(queue: Queue, lanes: readonly Lane[]): Map<string, FileRecord> {
+  const members = lanes.flatMap(({ attempts }) => [...attempts.values()].flatMap(({ payload }) => payload.members));
+  return new Map(members.map((member) => [member.path, queue.get(member.path) ?? member]));
+}
+
+export function notBeingSent(queue: Queue, state: ShownState, sending: ReadonlyMap<string, FileRecord>): Tally {
+  const started = [...sending.values()].filter((record) => record.state === state && queue.current(record));
+  const { count, bytes } = queue.totals.tally(state);
+  return { count: count - started.length, bytes: started.reduce((rest, { version }) => rest - version.size, bytes) };
+}
+
 function runningFiles({ attempts, egress }: Lane): RunningFile[] {
-  return [...attempts.values()].map(({ record, bytesDone, percent, number }) => ({
-    path: publicPath(record.path),
-    size: record.version.size,
+  return [...attempts.values()].map(({ payload, size, bytesDone, percent, number }) => ({
+    path: payload.name,
+    size,
     bytesDone,
     percent: Math.round(percent * 10) / 10,
     ...namesOf(egress.settings),
@@ -55,66 +96,62 @@ function runningFiles({ attempts, egress }: Lane): RunningFile[] {
   }));
 }
 
-function awaiting(records: FileTable, lanes: readonly Lane[], running: ReadonlySet<string>): Work['awaiting'] {
-  const heads = lanes.flatMap(({ egress }) => records.index(freshIndex(egress.key)).page({ limit: 2 * LIST_LIMIT }));
-  heads.sort((a, b) => (a.key < b.key ? -1 : 1));
-  const waiting = [...new Set(heads.map(({ value }) => value))].filter((path) => !running.has(path));
-  return {
-    ...notRunning(records, 'queued', running),
-    files: recordsIn(records, 'queued', waiting.slice(0, LIST_LIMIT)).map(({ path, version, queuedAt }) => ({
+function awaitingFiles(queue: Queue, sending: ReadonlyMap<string, FileRecord>): Work['awaiting']['files'] {
+  const heads = queue.rules.destinations.flatMap((key) => queue.first(INDEX.untried(key), 2 * LIST_LIMIT));
+  return [...new Map(heads.map((record) => [record.path, record])).values()]
+    .filter(({ path, state }) => state === 'queued' && !sending.has(path))
+    .sort((a, b) => a.queuedAt - b.queuedAt || a.version.mtimeMs - b.version.mtimeMs)
+    .slice(0, LIST_LIMIT)
+    .map(({ path, version, queuedAt }) => ({
       path: publicPath(path),
       size: version.size,
       ageSecs: Math.max(0, Math.floor((Date.now() - queuedAt) / 1000)),
-    })),
-  };
+    }));
 }
 
-function recordsIn(records: FileTable, state: FileState, paths: Iterable<string>): FileRecord[] {
-  return [...paths].flatMap((path) => records.get(path) ?? []).filter((record) => record.state === state);
-}
-
-function notRunning(records: FileTable, state: FileState, running: ReadonlySet<string>): Tally {
-  const started = recordsIn(records, state, running);
-  const { count, bytes } = records.totals.tally(state);
-  return { count: count - started.length, bytes: started.reduce((rest, { version }) => rest - version.size, bytes) };
-}
-
-function failed(records: FileTable, quarantine: Quarantine, running: ReadonlySet<string>): Work['failed'] {
-  const retrying = notRunning(records, 'failed', running);
-  const inState = (state: FailedFile['state']): FailedFile[] =>
-    records
-      .index(`${ATTENTION}/${state}`)
-      .page({ limit: LIST_LIMIT })
-      .flatMap(({ value }) => records.get(value) ?? [])
-      .filter((record) => record.state === state)
+function failed(queue: Queue, quarantine: Quarantine, sending: ReadonlyMap<string, FileRecord>): Work['failed'] {
+  const retrying = notBeingSent(queue, 'failed', sending);
+  const inState = (state: TroubledState): FailedFile[] =>
+    queue
+      .first(INDEX.troubled(state), LIST_LIMIT)
+      .filter((record) => shownState(record) === state)
       .map((record) => describeFailure(record, state));
-  const quarantined = quarantine.entries.page({ limit: LIST_LIMIT }).map(({ value }): FailedFile => {
-    const { path, attempts, lastError } = value;
-    const quarantinedAt = new Date(value.quarantinedAt).toISOString();
-    return { path: publicPath(path), attempts, lastError, state: 'quarantined', quarantinedAt };
+  const quarantined = quarantine.first(LIST_LIMIT).map(({ path, attempts, lastError, quarantinedAt }): FailedFile => {
+    return { path, attempts, lastError, state: 'quarantined', quarantinedAt: new Date(quarantinedAt).toISOString() };
   });
+  const items = [...inState('failed'), ...inState('exhausted'), ...quarantined, ...inState('cleanup_failed')];
   return {
-    count: records.totals.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
+    count: queue.totals.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
     ...(retrying.count > 0 && { retrying }),
-    items: [...inState('failed'), ...inState('exhausted'), ...quarantined, ...inState('cleanup_failed')].slice(
-      0,
-      LIST_LIMIT,
-    ),
+    items: items.slice(0, LIST_LIMIT),
   };
 }
 
-function describeFailure(record: FileRecord, state: FailedFile['state']): FailedFile {
-  const { path, exhaustion, cleanup } = record;
-  const failures = exhaustion ? [exhaustion] : failuresOf(record);
-  const attempts = Math.max(1, ...failures.map((failure) => failure.attempts));
-  const lastError = [...failures, cleanup].flatMap((failure) => failure?.lastError || []).join('; ');
+function describeFailure(record: FileRecord, state: TroubledState): FailedFile {
+  const { path, cleanup } = record;
+  const troubles = troublesOf(record);
+  const attempts = Math.max(1, ...troubles.map((trouble) => trouble.attempts));
+  const lastError = [...new Set([...troubles, cleanup].flatMap((trouble) => trouble?.lastError || []))].join('; ');
   const file = { path: publicPath(path), attempts, lastError, state };
   return state === 'cleanup_failed' ? { ...file, cleanupAttempts: cleanup?.attempts } : file;
 }
 
-function destinationStatus({ egress, link: { outage } }: Lane): DestinationStatus {
+function destinationStatus({ egress, breaker: { outage } }: Lane): DestinationStatus {
   const names = namesOf(egress.settings);
   if (!outage) return { ...names, reachable: true };
   const downSince = new Date(outage.startedAt).toISOString();
   return { ...names, reachable: false, downSince, lastError: outage.lastError };
+}
+
+function skipped({ skipped: counts, examples }: ScanReport): Notice[] {
+  return SKIPS.flatMap((reason) => {
+    const example = examples.find((found) => found.reason === reason)?.path ?? '';
+    return notice(reason, { count: counts[reason] ?? 0, example });
+  });
+}
+
+function postponed(queue: Queue, cause: NonNullable<Cleanup['cause']>, reason: NoticeReason): Notice[] {
+  const count = queue.totals.count(cause);
+  const [first] = count > 0 ? queue.first(INDEX.postponed(cause), 1) : [];
+  return first ? notice(reason, { count, example: first.path }, first.cleanup?.lastError) : [];
 }

@@ -105,6 +105,7 @@ export interface Intake {
 /** The engine, as a running source sees it. */
 export interface LiveIntake extends Intake {
   readonly closedFiles: ClosedFiles;
+  readonly writerGraceMs: number;
   /** Whether each finished version of this name is wanted at once, because the next would replace it. */
   claims(path: string): boolean;
   /** A writer has closed the file, or it was renamed to this path. */

@@ -1,8 +1,10 @@
 import { ABORT, open, type RootDatabase } from 'lmdb';
 import { messageOf, UsageError } from '../common/errors.ts';
 
-const FORMAT = 1;
-const FORMAT_KEY = 'format';
+export const FORMAT = 2;
+/** Earlier formats are brought up to date by engine/queue/migrate.ts. */
+const READABLE: readonly unknown[] = [1, FORMAT];
+export const FORMAT_KEY = 'format';
 
 export type Database = RootDatabase<unknown, string>;
 
@@ -12,7 +14,7 @@ export interface Statistics {
   readonly pageSize: number;
 }
 
-/** Throws a UsageError for a store of another format. */
+/** Throws a UsageError for a store of a later format. */
 export async function openDatabase(path: string): Promise<Database> {
   const db = open<unknown, string>({
     path,
@@ -26,11 +28,11 @@ export async function openDatabase(path: string): Promise<Database> {
   });
   const format = db.get(FORMAT_KEY);
   if (format === undefined && statisticsOf(db).entryCount === 0) db.putSync(FORMAT_KEY, FORMAT);
-  else if (format !== FORMAT) {
+  else if (!READABLE.includes(format)) {
     await db.close();
     if (typeof format !== 'number') throw new Error('it has lost its format version');
     throw new UsageError(
-      `The store at ${path} has format ${format}, and this version reads format ${FORMAT}. ` +
+      `The store at ${path} has format ${format}, and this version reads up to format ${FORMAT}. ` +
         'Run the version that wrote it, or a later one.',
     );
   }

@@ -105,3 +105,9 @@ export function textKey(path: string): string {
     ? path
     : `/${createHash('sha256').update(osPath(path)).digest('hex')}`;
 }
+
+/** Changes a row's entries in an index from `before` to `after`, and writes only those that differ. */
+export function updateIndex(index: Table<string>, row: string, before: string[], after: string[]): void {
+  for (const entry of before) if (!after.includes(entry)) index.remove(entry);
+  for (const entry of after) if (!before.includes(entry)) index.put(entry, row);
+}

@@ -1,20 +1,35 @@
 import type { Stats } from 'node:fs';
 import { uptime } from 'node:os';
-import type { InstanceContext } from '../context.ts';
+import type { CompletionSettings } from '../../config/settings.ts';
 import type { FileRecord, Hold } from '../queue/record.ts';
+import type { Source } from '../source.ts';
 import { lastWrite, type Version } from '../version.ts';
 
 /** A box without a clock battery starts in 1970 or 2000. */
 const CLOCK_UNSET_BEFORE = Date.UTC(2001, 0);
 
+/** The other instances that take files from the same directories. */
+export interface Sharing {
+  isShared(path: string): boolean;
+  /** Whether one of them still needs this file to stay. */
+  isWanted(record: FileRecord): boolean;
+}
+
+export interface HoldDependencies {
+  readonly settings: () => { readonly completion: CompletionSettings };
+  readonly source: Pick<Source, 'writing'>;
+  readonly sharing: Sharing;
+  /** Of the ingress's volume. */
+  readonly space: { readonly low: boolean };
+}
+
 /** Why a source that could otherwise leave must stay for now, if it must. `at` is where the file is. */
-export function holdOn(context: InstanceContext, record: FileRecord, at: string, stats: Stats): Hold | undefined {
-  if (context.sharing.isWanted(record)) return 'otherInstance';
-  const writing = context.source.writing(at, stats);
-  if (writing === 'open') return 'open';
-  if (writing === 'closed' || graceLeft(record.version, context.settings.completion.writerGrace) <= 0) return undefined;
-  if (writing === 'suspected') return 'open';
-  return context.space.low ? undefined : 'unseenWriter';
+export function holdOn(dependencies: HoldDependencies, record: FileRecord, at: string, stats: Stats): Hold | undefined {
+  const { settings, source, sharing, space } = dependencies;
+  if (sharing.isWanted(record)) return 'otherInstance';
+  const writing = source.writing(at, stats);
+  if (writing !== 'unknown') return writing === 'closed' ? undefined : 'open';
+  return space.low || graceLeft(record.version, settings().completion.writerGrace) <= 0 ? undefined : 'unseenWriter';
 }
 
 /** Milliseconds until a writer that cannot be seen is taken to have finished. */

@@ -3,17 +3,27 @@ import { dirname } from 'node:path';
 import { ignoreMissing } from '../../common/errors.ts';
 import { waitForTurn } from '../../common/turns.ts';
 import { osPath } from '../../fs/byte-names.ts';
-import type { InstanceContext } from '../context.ts';
+import type { InstanceSettings } from '../../config/settings.ts';
+import type { Volumes } from '../disk/volumes.ts';
+import type { Queue } from '../queue/queue.ts';
+import type { Source } from '../source.ts';
 import { eagerRename } from '../disk/calls.ts';
 import { exists, flushDirectory, statOf } from '../disk/durable.ts';
 import type { FileRecord, Hold } from '../queue/record.ts';
 import { looksAlike, sameVersion, versionOf, type Version } from '../version.ts';
 import { asidePath, putBack } from './aside.ts';
-import { holdOn } from './hold.ts';
+import { holdOn, type HoldDependencies } from './hold.ts';
 import { discardCopy } from './move.ts';
 
 /** A busy event loop hears back from the thread pool only once a turn, so a few at a time would fall behind. */
 const CALLS_AT_ONCE = 128;
+
+export interface RemovalDependencies extends HoldDependencies {
+  readonly settings: () => Pick<InstanceSettings, 'ingress' | 'completion'>;
+  readonly source: Pick<Source, 'root' | 'local' | 'writing' | 'recheck'>;
+  readonly queue: Queue;
+  readonly volumes: Volumes;
+}
 
 /** One source on its way out of the ingress. */
 export class Removal {
@@ -43,27 +53,27 @@ export class Removal {
  * so that they share the flushes. Never rejects.
  */
 export async function removeIfUnchanged(
-  context: InstanceContext,
+  dependencies: RemovalDependencies,
   removals: readonly Removal[],
   dispose: (removal: Removal, path: string) => Promise<void>,
 ): Promise<void> {
-  const { root } = context.source;
+  const { root } = dependencies.source;
   const those = (state: Removal['state']): Removal[] => removals.filter((removal) => removal.state === state);
 
-  await each(those('inPlace'), (removal) => setAside(context, removal));
+  await each(those('inPlace'), (removal) => setAside(dependencies, removal));
 
   // Nobody can open them any more. So any writer either shows as one now, or has left its mark on the file.
   const aside = those('aside');
   const checkAndDispose = async (removal: Removal): Promise<void> => {
     const path = `${root}/${removal.aside}`;
-    if (isHeld(context, removal, removal.aside, removal.stats ?? lstatSync(osPath(path)))) return;
+    if (isHeld(dependencies, removal, removal.aside, removal.stats ?? lstatSync(osPath(path)))) return;
     const unchanged = survivedRename(statOf(path), removal.record.version);
     if (unchanged) await dispose(removal, path);
     removal.state = unchanged ? 'taken' : 'changed';
   };
   await each(those('aside'), checkAndDispose);
   const staying = aside.filter(({ state }) => state !== 'taken');
-  await each(staying, (removal) => restore(context, removal));
+  await each(staying, (removal) => restore(dependencies, removal));
 
   // Otherwise a power cut could bring a file back after we have forgotten that it was delivered.
   const taken = those('taken');
@@ -90,40 +100,41 @@ export async function each(removals: readonly Removal[], step: (removal: Removal
   await Promise.all(removals.slice(0, CALLS_AT_ONCE).map(work));
 }
 
-function isHeld(context: InstanceContext, removal: Removal, at: string, stats: Stats): boolean {
-  removal.hold = holdOn(context, removal.record, at, stats);
+function isHeld(dependencies: RemovalDependencies, removal: Removal, at: string, stats: Stats): boolean {
+  removal.hold = holdOn(dependencies, removal.record, at, stats);
   if (removal.hold) removal.state = 'held';
   return removal.hold !== undefined;
 }
 
-async function setAside(context: InstanceContext, removal: Removal): Promise<void> {
-  const { source, volumes, settings } = context;
+async function setAside(dependencies: RemovalDependencies, removal: Removal): Promise<void> {
+  const { source, volumes, settings } = dependencies;
   const { path, version } = removal.record;
   const [original, aside] = [`${source.root}/${path}`, `${source.root}/${removal.aside}`];
   const stats = statOf(original);
   if (stats && sameVersion(stats, version)) {
     // A file that must stay is not renamed at all, since its producer may open it by name at any moment.
-    if (isHeld(context, removal, path, stats)) return;
+    if (isHeld(dependencies, removal, path, stats)) return;
     removal.stats = stats;
     await eagerRename(source.local, osPath(original), osPath(aside));
   } else if (exists(aside)) {
-    await discardCopy(removal.aside, settings.completion);
+    await discardCopy(removal.aside, settings().completion);
   } else {
-    volumes.requireMounted(settings.ingress.path);
+    volumes.requireMounted(settings().ingress.path);
     removal.state = stats ? 'changed' : 'absent';
     return;
   }
   removal.state = 'aside';
 }
 
-function restore({ source, queue }: InstanceContext, removal: Removal): void {
+function restore({ source, queue }: RemovalDependencies, removal: Removal): void {
   const { record, aside } = removal;
   if (!exists(`${source.root}/${aside}`)) return;
   const path = putBack(source.root, aside, record.path);
   const stats = statOf(`${source.root}/${path}`);
-  const current = queue.current(record);
   if (path !== record.path) source.recheck(path);
-  else if (current && stats && survivedRename(stats, record.version)) return queue.restamp(current, versionOf(stats));
+  else if (stats && survivedRename(stats, record.version)) {
+    if (queue.apply(record, { type: 'restamped', version: versionOf(stats) })) return;
+  }
   removal.state = 'changed';
 }
 

@@ -3,7 +3,10 @@ import { isPlausible } from '../../common/clock.ts';
 import { codeOf, ignoreMissing, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { sortable, type Table } from '../../store/table.ts';
-import type { InstanceContext } from '../context.ts';
+import type { CompletionSettings } from '../../config/settings.ts';
+import type { Store } from '../../store/store.ts';
+import type { Volumes } from '../disk/volumes.ts';
+import type { Totals } from '../queue/totals.ts';
 import { unlink } from '../disk/calls.ts';
 import { statOf } from '../disk/durable.ts';
 import type { Version } from '../version.ts';
@@ -22,6 +25,15 @@ interface Archived {
   readonly archivedAt: number;
 }
 
+export interface RetentionDependencies {
+  readonly settings: () => { readonly id: string; readonly completion: CompletionSettings };
+  readonly store: Pick<Store, 'room'>;
+  readonly table: <Value>(name: 'archive' | 'archiveNames') => Table<Value>;
+  readonly queue: { readonly totals: Totals };
+  readonly volumes: Volumes;
+  readonly stopping: AbortSignal;
+}
+
 /** Removes files from the archive, oldest first. It knows only those that we put there while it was on. */
 export class Retention {
   working: Promise<void> | undefined;
@@ -30,15 +42,15 @@ export class Retention {
   private readonly holders: Table<string>;
   private notBefore = 0;
 
-  constructor(private readonly context: InstanceContext) {
-    this.entries = context.queue.records.table('archive');
-    this.holders = context.queue.records.table('archiveNames');
+  constructor(private readonly dependencies: RetentionDependencies) {
+    this.entries = dependencies.table('archive');
+    this.holders = dependencies.table('archiveNames');
   }
 
   add(archivePath: string, { size, mtimeMs }: Version): void {
-    const { archiveRetention, onCollision } = this.context.settings.completion;
+    const { archiveRetention, onCollision } = this.dependencies.settings().completion;
     if (!archiveRetention) return;
-    const { totals } = this.context.queue.records;
+    const { totals } = this.dependencies.queue;
     const key = sortable(totals.nextId());
     if (onCollision === 'overwrite') {
       const overwritten = this.holders.get(nameKey(archivePath));
@@ -50,18 +62,18 @@ export class Retention {
   }
 
   tick(): void {
-    if (this.working || !this.context.settings.completion.archiveRetention) return;
+    if (this.working || !this.dependencies.settings().completion.archiveRetention) return;
     if (performance.now() < this.notBefore) return;
     this.working = this.enforce()
       .catch((error: unknown) => {
         this.notBefore = performance.now() + RETRY_MS;
-        log.warn(`${this.context.settings.id}: cannot trim the archive: ${messageOf(error)}`);
+        log.warn(`${this.dependencies.settings().id}: cannot trim the archive: ${messageOf(error)}`);
       })
       .finally(() => (this.working = undefined));
   }
 
   private async enforce(): Promise<void> {
-    const { queue, stopping } = this.context;
+    const { store, stopping } = this.dependencies;
     for (let limit = 1, after: string | undefined; !stopping.aborted; limit = PAGE) {
       const page = this.entries.page({ after, limit });
       for (const { key } of page) {
@@ -70,15 +82,15 @@ export class Retention {
         after = key;
       }
       if (page.length < limit) return;
-      await queue.records.store.room();
+      await store.room();
     }
   }
 
   /** Tells whether the entry was due to go. */
   private async expire(key: string, entry: Archived): Promise<boolean> {
-    const { settings, queue, volumes } = this.context;
-    const { archiveDir, archiveRetention: { maxAge = Infinity, maxBytes = Infinity } = {} } = settings.completion;
-    const { totals } = queue.records;
+    const { settings, queue, volumes } = this.dependencies;
+    const { archiveDir, archiveRetention: { maxAge = Infinity, maxBytes = Infinity } = {} } = settings().completion;
+    const { totals } = queue;
     const now = Date.now();
     const undated = !isPlausible(entry.archivedAt) && isPlausible(now);
     if (undated) this.entries.put(key, { ...entry, archivedAt: now });
@@ -94,7 +106,7 @@ export class Retention {
           log.warn(`Left in the archive: ${messageOf(error)}`);
         else ignoreMissing(error);
       });
-      if (settings.completion.pruneEmptyDirs && archiveDir) pruneEmptyParents(archiveDir, entry.archivePath);
+      if (settings().completion.pruneEmptyDirs && archiveDir) pruneEmptyParents(archiveDir, entry.archivePath);
     }
     this.forget(key);
     return true;
@@ -105,7 +117,7 @@ export class Retention {
     if (!entry) return;
     this.entries.remove(key);
     this.holders.remove(nameKey(entry.archivePath));
-    this.context.queue.records.totals.add('archived', -1, entry.size);
+    this.dependencies.queue.totals.add('archived', -1, entry.size);
   }
 }
 

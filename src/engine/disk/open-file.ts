@@ -58,6 +58,7 @@ export class OpenFile implements Content {
     try {
       readEvents();
       descriptor = await eagerOpen(local, osPath(path), READ_FLAGS);
+      readEvents();
     } catch (error) {
       throw codeOf(error) === 'ELOOP' || codeOf(error) === 'ENXIO' ? new FileChanged() : error;
     }

@@ -1,18 +1,20 @@
 import { isMissing, messageOf } from '../../common/errors.ts';
-import type { Requests } from '../context.ts';
+import { textKey, type Table } from '../../store/table.ts';
 import { crcText } from '../crc32c.ts';
+import { statOf } from '../disk/durable.ts';
 import { FileChanged } from '../disk/open-file.ts';
-import type { Instance } from '../instance.ts';
-import { failuresOf, isSending, type FileRecord } from '../queue/record.ts';
-import type { Lane } from '../transfer/lane.ts';
+import { checkpointOf } from '../queue/leg.ts';
+import { exhaustionOf, isSending, legOf, troublesOf, type FileRecord } from '../queue/record.ts';
+import type { Listed } from '../source.ts';
+import type { Requests } from '../transfer/lane.ts';
 import { sameVersion } from '../version.ts';
-import type { JobStore } from './store.ts';
-import { Claims } from './claims.ts';
-import type { Job, JobOptions } from './job.ts';
-import { FairQueue } from './fair-queue.ts';
 import { JobError } from './error.ts';
+import { FairQueue } from './fair-queue.ts';
+import type { JobHost, JobLane } from './host.ts';
+import type { Job, JobOptions } from './job.ts';
 import type { Reservation, Reservations } from './reservations.ts';
 import { takeSnapshot } from './snapshot.ts';
+import type { Demand, JobStore } from './store.ts';
 
 const CHANGED = new JobError('FILE_CHANGED', 'The file was rewritten, cut short or removed after the job started');
 
@@ -21,22 +23,21 @@ const CHANGED = new JobError('FILE_CHANGED', 'The file was rewritten, cut short 
  * or could be, so one that waits for a window, a link or a retry is in nobody's way.
  */
 export class JobRunner implements Requests {
-  readonly claims: Claims;
+  private readonly demands: Table<Demand>;
   /** By path. */
   private readonly held = new Map<string, Reservation>();
   private readonly urgent: FairQueue;
   private readonly scheduled: FairQueue;
 
   constructor(
-    readonly instance: Instance,
+    readonly instance: JobHost,
     private readonly jobs: JobStore,
     private readonly reservations: Reservations,
   ) {
-    this.claims = new Claims(instance, jobs.demands(instance.id));
+    this.demands = jobs.demands(instance.id);
     this.urgent = new FairQueue(jobs.line(instance.id, true), jobs, reservations);
     this.scheduled = new FairQueue(jobs.line(instance.id, false), jobs, reservations);
-    instance.requests = this;
-    instance.queue.records.onClaimed = (path) => this.follow(path);
+    instance.queue.onChange((path, before, after) => (after ?? before)?.request && this.follow(path));
     instance.stopping.addEventListener('abort', () => this.held.forEach((held) => this.putBack(held)));
   }
 
@@ -45,7 +46,7 @@ export class JobRunner implements Requests {
   }
 
   get busy(): boolean {
-    return this.held.size > 0 || this.openLines().some((line) => !line.empty);
+    return this.held.size > 0 || this.openQueues().some((jobs) => !jobs.empty);
   }
 
   has(destination: string): boolean {
@@ -54,12 +55,23 @@ export class JobRunner implements Requests {
 
   take(destination: string): FileRecord | undefined {
     const next = this.nextFor(destination);
-    if (next && !next.lane.link.outage) this.activate(next.held);
+    if (next && !next.lane.down) this.activate(next.held);
     return next?.record;
   }
 
   ignoresWindow(path: string): boolean {
     return this.held.get(path)?.job.ignoreWindow ?? false;
+  }
+
+  /** Keeps a file from being sent or removed while a job waits for it. */
+  request(listed: Listed): void {
+    const { queue } = this.instance;
+    queue.enter(queue.get(listed.path), { type: 'requested', file: queue.newVersion(listed, Date.now()) });
+  }
+
+  /** Releases the files of jobs that ended while the instance was not running. */
+  releaseEnded(): Promise<void> {
+    return this.demands.walk(({ path, jobs }) => jobs === 0 && this.releaseFile(path), this.instance.stopping);
   }
 
   /** Why a new job for this file would have to wait, if it would. */
@@ -74,8 +86,8 @@ export class JobRunner implements Requests {
     // While a destination is down, one job at a time serves as its probe.
     if ((this.offline && this.held.size > 0) || !this.instance.lanes.some((lane) => lane.reachable)) return false;
     let job: Job | undefined;
-    for (const line of this.openLines()) job ??= line.next((next) => this.canStart(next));
-    if (!job || !this.mounted) return false;
+    for (const jobs of this.openQueues()) job ??= jobs.next((next) => this.canStart(next));
+    if (!job || !this.instance.mounted) return false;
     this.start(job);
     return true;
   }
@@ -95,9 +107,9 @@ export class JobRunner implements Requests {
       const silences = sending.map((lane) => lane.attempts.get(job.path)?.silentMs ?? 0);
       held.idleMs = held.assigned && sending.length > 0 ? Math.min(...silences) : held.idleMs + elapsedMs;
       if (held.idleMs > idleTimeoutMs) {
-        this.instance.interrupt(job.path);
+        for (const lane of sending) lane.interrupt(job.path);
         this.putBack(held, { turn: this.jobs.nextId(), message: `Nothing moved for ${idleTimeoutMs / 1000} s` });
-      } else if (held.assigned && sending.some(({ link }) => !link.outage)) this.activate(held);
+      } else if (held.assigned && sending.some(({ down }) => !down)) this.activate(held);
       else if (held.assigned && sending.length === 0 && !this.canSend(job)) this.postpone(held);
     }
   }
@@ -105,11 +117,12 @@ export class JobRunner implements Requests {
   /** What the destination that is furthest behind has been sent. */
   bytesSent({ transferId, path, bytesSent }: Job, acknowledgedOnly = false): number {
     const record = this.recordOf(path);
-    if (record?.claim?.job !== transferId) return bytesSent;
-    const sentOn = ({ egress, attempts }: Lane): number => {
-      const leg = record.legs[egress.key];
+    if (record?.request?.job !== transferId) return bytesSent;
+    const sentOn = ({ egress, attempts }: JobLane): number => {
+      const leg = legOf(record, egress.key);
       const attempt = acknowledgedOnly ? undefined : attempts.get(path);
-      return leg?.done ? record.version.size : (attempt?.bytesDone ?? leg?.checkpoint?.acknowledged ?? 0);
+      if (leg.status === 'delivered') return record.version.size;
+      return attempt?.bytesDone ?? checkpointOf(leg)?.acknowledged ?? 0;
     };
     return Math.min(...this.instance.lanes.map(sentOn));
   }
@@ -118,27 +131,37 @@ export class JobRunner implements Requests {
     const held = this.held.get(job.path);
     if (held?.job.transferId === job.transferId) this.release(held);
     const ended = this.jobs.put({ ...job, bytesSent: this.bytesSent(job), endedAt: Date.now(), ...outcome });
-    this.claims.settle(job.path, job.transferId);
+    this.releaseFile(job.path, job.transferId);
     return ended;
   }
 
   private get offline(): boolean {
-    return this.instance.lanes.some(({ link }) => link.outage);
+    return this.instance.lanes.some(({ down }) => down);
   }
 
-  /** Files that are only out of reach must not fail their jobs. */
-  private get mounted(): boolean {
+  /** Releases a file from the job that has ended. Once no job names it, it is the instance's again. */
+  private releaseFile(path: string, job?: string): void {
+    const { queue, source } = this.instance;
+    const othersWaiting = (this.demands.get(textKey(path))?.jobs ?? 0) > 0;
+    if (!othersWaiting) this.demands.remove(textKey(path));
+    const record = queue.get(path);
+    if (!record?.request || (othersWaiting && record.request.job !== job)) return;
+    const unchanged = queue.rules.onRequestOnly && !isSending(record) && this.isUnchanged(record);
+    queue.apply(record, { type: 'released', othersWaiting, unchanged });
+    if (!othersWaiting) source.recheck(path);
+  }
+
+  private isUnchanged({ path, version }: FileRecord): boolean {
     try {
-      this.instance.volumes.requireMounted(this.instance.settings.ingress.path);
+      return sameVersion(statOf(`${this.instance.source.root}/${path}`) ?? version, version);
+    } catch {
+      // Completion looks again, and reports what keeps it from the file.
       return true;
-    } catch (error) {
-      this.instance.denials.report('ingress', this.instance.source.root, messageOf(error));
-      return false;
     }
   }
 
   private recordOf(path: string): FileRecord | undefined {
-    return this.instance.queue.records.get(path);
+    return this.instance.queue.get(path);
   }
 
   private holds(held: Reservation): boolean {
@@ -146,39 +169,38 @@ export class JobRunner implements Requests {
   }
 
   private isOpenTo({ ignoreWindow }: Pick<JobOptions, 'ignoreWindow'>): boolean {
-    const { active, gate, throttle } = this.instance;
-    return active && (ignoreWindow || gate.releasedUpTo !== undefined) && throttle.allowanceLeft > 0;
+    return this.instance.maySend(ignoreWindow);
   }
 
   /** The urgent one comes first. */
-  private openLines(): FairQueue[] {
-    return [this.urgent, this.scheduled].filter((line) => this.isOpenTo({ ignoreWindow: line === this.urgent }));
+  private openQueues(): FairQueue[] {
+    return [this.urgent, this.scheduled].filter((jobs) => this.isOpenTo({ ignoreWindow: jobs === this.urgent }));
   }
 
-  private isDueOn(lane: Lane, record: FileRecord): boolean {
-    const leg = record.legs[lane.egress.key];
-    return !leg?.done && (leg?.failure?.dueAt ?? 0) <= this.instance.queue.records.totals.now() && lane.reachable;
+  private isDueOn(lane: JobLane, record: FileRecord): boolean {
+    const leg = legOf(record, lane.egress.key);
+    return leg.status === 'pending' && (leg.failure?.dueAt ?? 0) <= this.instance.queue.clock.now() && lane.reachable;
   }
 
   private canSend(job: JobOptions & { readonly path: string }): boolean {
     const record = this.recordOf(job.path);
     if (!this.isOpenTo(job)) return false;
-    return !record?.claim?.job || !isSending(record) || this.instance.lanes.some((lane) => this.isDueOn(lane, record));
+    return !record?.request?.job || !isSending(record) || this.instance.lanes.some((lane) => this.isDueOn(lane, record));
   }
 
   private canStart(job: JobOptions & { readonly path: string; readonly transferId?: string }): boolean {
     const { path } = job;
-    const { lanes, completion } = this.instance;
-    if (this.held.has(path) || completion.defers(path, this.recordOf(path))) return false;
+    const { lanes } = this.instance;
+    if (this.held.has(path) || this.instance.isBeingRemoved(path)) return false;
     if (lanes.some(({ attempts }) => attempts.get(path)?.signal.aborted)) return false;
     // A job that has begun keeps its file, unless it waits for a window that this one ignores.
-    const ownerId = this.recordOf(path)?.claim?.job;
+    const ownerId = this.recordOf(path)?.request?.job;
     const owner = ownerId === undefined || ownerId === job.transferId ? undefined : this.jobs.get(ownerId);
     if (owner?.state === 'PENDING' && this.isOpenTo(owner)) return false;
     return this.canSend(job);
   }
 
-  private nextFor(destination: string): { held: Reservation; lane: Lane; record: FileRecord } | undefined {
+  private nextFor(destination: string): { held: Reservation; lane: JobLane; record: FileRecord } | undefined {
     for (const [path, held] of this.held) {
       const lane = this.instance.lanes.find(({ egress }) => egress.key === destination);
       if (!lane || !held.assigned || lane.attempts.has(path) || !this.isOpenTo(held.job)) continue;
@@ -189,7 +211,7 @@ export class JobRunner implements Requests {
   }
 
   private async prepare(held: Reservation): Promise<void> {
-    const { source } = this.instance;
+    const { source, queue } = this.instance;
     const { transferId, path, startedAt } = held.job;
     const carryOn = (): void => {
       if (!this.holds(held)) throw new Error('The job has lost its reservation');
@@ -198,11 +220,12 @@ export class JobRunner implements Requests {
     const { version } = await (await source.catalogue()).find(path);
     const record = this.recordOf(path);
     const resumed =
-      record?.claim?.job === transferId && (startedAt !== undefined || sameVersion(record.version, version));
+      record?.request?.job === transferId && (startedAt !== undefined || sameVersion(record.version, version));
     const snapshot = resumed ? undefined : await takeSnapshot(source, held.job, carryOn);
     carryOn();
     if (snapshot) {
-      this.claims.assign(transferId, snapshot);
+      const file = queue.newVersion(snapshot, Date.now());
+      queue.enter(queue.get(path), { type: 'assigned', file, job: transferId, crc: snapshot.crc });
       held.job = this.jobs.put({ ...held.job, size: snapshot.version.size, sourceChecksum: crcText(snapshot.crc) });
     }
     held.assigned = true;
@@ -215,10 +238,12 @@ export class JobRunner implements Requests {
     const held = this.held.get(path);
     const record = this.recordOf(path);
     if (!held?.assigned || (record && isSending(record))) return;
-    if (record?.exhaustion) return this.fail(held.job, new Error(record.exhaustion.lastError));
+    const exhaustion = record && exhaustionOf(record);
+    if (exhaustion) return this.fail(held.job, new Error(exhaustion.lastError));
     const locations = this.instance.lanes.flatMap(({ egress }) => {
-      const { done, delivery } = record?.legs[egress.key] ?? {};
-      return done && delivery && delivery.crc === record?.claim?.crc ? [egress.destination.locate(delivery.name)] : [];
+      const leg = record?.legs[egress.key];
+      const delivered = leg?.status === 'delivered' && leg.delivery.crc === record?.request?.crc;
+      return delivered ? [egress.destination.locate(leg.delivery.name)] : [];
     });
     if (locations.length < this.instance.lanes.length) return this.fail(held.job, CHANGED);
     this.activate(held);
@@ -242,7 +267,7 @@ export class JobRunner implements Requests {
   private postpone(held: Reservation): void {
     const { job } = held;
     const record = this.recordOf(job.path);
-    const message = record && failuresOf(record)[0]?.lastError;
+    const message = record && troublesOf(record)[0]?.lastError;
     const untouched = this.offline && this.bytesSent(job, true) === 0;
     const startedAt = untouched ? undefined : job.startedAt;
     this.putBack(held, { message, startedAt, turn: message ? this.jobs.nextId() : job.turn });

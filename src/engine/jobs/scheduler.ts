@@ -4,11 +4,11 @@ import { log } from '../../common/log.ts';
 import type { JobLimits } from '../../config/generated/types.ts';
 import type { Store } from '../../store/store.ts';
 import type { Emit } from '../events.ts';
-import type { Instance } from '../instance.ts';
 import type { Catalogue, Listed } from '../source.ts';
 import { JobStore, type Batch } from './store.ts';
 import { JobRunner } from './runner.ts';
 import { selectFiles, type Selection } from './select.ts';
+import type { JobHost } from './host.ts';
 import { isOpen, reportOf, type Job, type JobReport, type JobOptions } from './job.ts';
 import { JobError } from './error.ts';
 import { Reservations } from './reservations.ts';
@@ -20,7 +20,7 @@ export interface JobContext {
   readonly store: Store;
   readonly emit: Emit;
   readonly limits: () => JobLimits;
-  readonly instances: () => readonly Instance[];
+  readonly instances: () => readonly JobHost[];
 }
 
 /** The transfer jobs of every instance: admits them under the limits, hands out reservations, and ages them. */
@@ -53,10 +53,11 @@ export class JobScheduler {
   }
 
   async catalogue(instance: string): Promise<Catalogue> {
-    const { source, intake } = this.runnerOf(instance).instance;
+    const host = this.runnerOf(instance).instance;
+    const { source } = host;
     if (source.records) throw new JobError('PATH_NOT_ALLOWED', 'An instance of records has no files to ask for');
     // On a share that does not answer, each look would keep one of the threads that every instance needs.
-    await intake.requireMounted().catch((error: unknown) => {
+    await host.requireReachable().catch((error: unknown) => {
       throw new JobError('CANNOT_START', messageOf(error));
     });
     return source.catalogue();
@@ -130,7 +131,7 @@ export class JobScheduler {
       batchId ||= transferId;
       const facts = { transferId, batchId, path: file.path, state: 'PENDING', size: file.version.size } as const;
       const job = jobs.put({ ...facts, ...options, bytesSent: 0, createdAt: now, waitingSince: now, turn: transferId });
-      runner.claims.stake(file);
+      runner.request(file);
       if (!options.queueable) runner.start(job);
     }
     return { batchId, jobs: files.length };
@@ -168,9 +169,10 @@ export class JobScheduler {
     for (const instance of this.context.instances()) {
       if (this.runners.has(instance.id) || instance.stopping.aborted) continue;
       const runner = new JobRunner(instance, this.table, this.reservations);
+      instance.serve(runner);
       this.runners.set(instance.id, runner);
-      runner.claims
-        .settleAll()
+      runner
+        .releaseEnded()
         .catch((error: unknown) => log.warn(`Cannot tidy after ended jobs: ${messageOf(error)}`));
     }
     return [...this.runners.values()];

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
+import { instanceTable } from '../../store/keys.ts';
 import type { Store } from '../../store/store.ts';
-import { leadingNumber, sortable, Table, textKey } from '../../store/table.ts';
+import { leadingNumber, sortable, Table, textKey, updateIndex } from '../../store/table.ts';
 import type { Emit } from '../events.ts';
 import { isOpen, JOB_STATES, reportOf, type Job, type JobState, type JobOptions } from './job.ts';
 
@@ -12,7 +13,7 @@ interface Totals {
   readonly counts: Record<JobState, number>;
 }
 
-/** How many open jobs name a file. It stays at 0 until the file's claim is lifted. */
+/** How many open jobs name a file. It stays at 0 until the file is released. */
 export interface Demand {
   readonly path: string;
   readonly jobs: number;
@@ -88,7 +89,7 @@ export class JobStore {
   }
 
   demands(instance: string): Table<Demand> {
-    return new Table(this.store, 'instance', instance, 'requested');
+    return instanceTable(this.store, instance, 'requestedFiles');
   }
 
   /** An instance's open jobs: each requester's are together, in their turn. */
@@ -144,9 +145,7 @@ export class JobStore {
   }
 
   private account(job: Job, before: Job | undefined, after: Job | undefined): void {
-    const [stale, wanted] = [entriesOf(before), entriesOf(after)];
-    for (const entry of stale) if (!wanted.includes(entry)) this.indexes.remove(entry);
-    for (const entry of wanted) if (!stale.includes(entry)) this.indexes.put(entry, job.transferId);
+    updateIndex(this.indexes, job.transferId, entriesOf(before), entriesOf(after));
     if (before) this.totals.counts[before.state]--;
     if (after) this.totals.counts[after.state]++;
     this.root.put('totals', this.totals);

@@ -1,7 +1,11 @@
+import { TokenBucket } from '../../common/token-bucket.ts';
 import type { Table } from '../../store/table.ts';
 import type { Emit } from '../events.ts';
 import { Allowance, liftAlarm, type AllowancePlan, type Usage } from './allowance.ts';
-import { RateCap } from './rate-cap.ts';
+
+/** How much unused time may be made up for. It covers timers that fire late, and bounds any burst. */
+const BURST_SECS = 0.06;
+const PACKET_BYTES = 1200;
 
 export interface BudgetPlan {
   /** Bytes per second at a time; Infinity for no cap. */
@@ -16,15 +20,27 @@ export interface Spender {
 
 /** The rate cap and the allowance of one instance, or of the whole component. */
 export class Budget {
-  readonly cap = new RateCap();
+  /** Bytes per second. */
+  rate = Infinity;
   readonly spenders = new Set<Spender>();
   allowance: Allowance | undefined;
+  private readonly bucket = new TokenBucket(0, 1);
   private rateAt: BudgetPlan['rateAt'] = () => Infinity;
 
   constructor(
     private readonly table: Table<Usage>,
     private readonly emit: Emit,
   ) {}
+
+  /** The most to send at once: 20 ms' worth, or up to 50 ms' worth where that fills a packet better. */
+  get slice(): number {
+    return Math.ceil(Math.max(this.rate / 50, Math.min(PACKET_BYTES, this.rate / 20)));
+  }
+
+  /** Takes bytes from the rate cap, and returns how many milliseconds to wait before sending them. */
+  reserve(bytes: number): number {
+    return this.rate === Infinity ? 0 : (this.bucket.reserve(bytes, Infinity) ?? 0);
+  }
 
   /** What is left of the allowance once the transfers under way have had their share, of at most `each`. */
   unpromised(each = Infinity): number {
@@ -46,7 +62,8 @@ export class Budget {
   }
 
   tick(now: number): void {
-    this.cap.rate = this.rateAt(now);
+    this.rate = this.rateAt(now);
+    if (this.rate !== Infinity) this.bucket.setRate(this.rate * BURST_SECS, this.rate);
     this.allowance?.tick(now);
   }
 }

@@ -70,7 +70,8 @@ export class Slots implements Quota {
     }
   }
 
-  private fillSoon(): void {
+  /** Many calls in one turn of the event loop cost one pass over the claimants. */
+  fillSoon(): void {
     this.refill ??= setImmediate(() => {
       this.refill = undefined;
       this.fill();

@@ -24,7 +24,7 @@ export class Throttle {
 
   /** Bytes per second. */
   get rate(): number {
-    return Math.min(this.own.cap.rate, this.shared.cap.rate);
+    return Math.min(this.own.rate, this.shared.rate);
   }
 
   get allowanceLeft(): number {
@@ -57,10 +57,10 @@ export class Throttle {
 
   /** Takes up to `wanted` bytes from the allowances, waits for the caps, and returns how many it took. */
   async pass(wanted: number, signal: AbortSignal): Promise<number> {
-    const bytes = Math.min(wanted, this.own.cap.slice, this.shared.cap.slice);
+    const bytes = Math.min(wanted, this.own.slice, this.shared.slice);
     for (const { allowance } of this.budgets) allowance?.spend(bytes);
-    for (const { cap } of this.budgets) {
-      const wait = cap.reserve(bytes);
+    for (const budget of this.budgets) {
+      const wait = budget.reserve(bytes);
       if (wait < 1) continue;
       this.delayedMs += wait;
       await delay(wait, undefined, { signal });

@@ -1,61 +1,87 @@
+/** The stored form of a file record. Records are most of the store, and its pages count as our memory once read. */
 import type { Packing } from '../../store/table.ts';
-import type { Delivery, FileRecord, FileState, Leg } from './record.ts';
+import type { Version } from '../version.ts';
+import type { Delivery, Exhaustion, Leg, PendingLeg } from './leg.ts';
+import { makeRecord, type Cleanup, type FileRecord, type FileRequest, type FileStatus } from './record.ts';
 
-/** A leg that is done and has nothing more to say than the name and CRC32C of this version. */
-type PlainDelivery = readonly [name: string, crc: number, unproven?: true];
-/** Each key is named, so that a new one cannot be left out of the store unnoticed. */
-type Rarely = {
-  [Key in Exclude<keyof FileRecord, 'id' | 'version' | 'queuedAt' | 'state' | 'legs'>]: FileRecord[Key] | undefined;
-};
+/** A delivery of this very version. */
+type ShortLeg = readonly [name: string, crc: number, unproven?: true];
 
-type Packed = readonly [
+/** With `done` it is delivered, with `exhaustion` given up, and with neither pending. */
+export interface LongLeg extends Omit<PendingLeg, 'status'> {
+  readonly done?: true;
+  readonly exhaustion?: Exhaustion;
+}
+
+/** What most records lack. */
+export interface Extras {
+  /** Present if the key is a hash. */
+  readonly path?: string;
+  readonly cleanup?: Cleanup;
+  readonly counted?: true;
+  readonly audit?: true;
+  readonly claim?: FileRequest;
+}
+
+export type StoredRecord = readonly [
   id: number,
   ino: number,
   size: number,
   mtimeMs: number,
   ctimeMs: number,
   queuedAt: number,
-  state: FileState,
-  legs: Record<string, Leg | PlainDelivery | undefined>,
-  rest: Rarely,
+  state: FileRecord['state'],
+  legs: Record<string, ShortLeg | LongLeg | undefined>,
+  extras: Extras,
 ];
 
-/** FileTable are most of the store, and its pages count as our memory once read. This halves their size. */
-export const recordPacking: Packing<FileRecord> = {
-  pack({ path, id, version, queuedAt, state, legs, cleanup, exhaustion, counted, audit, claim }, key): Packed {
-    const { ino, size, mtimeMs, ctimeMs } = version;
-    const packedLegs: Packed[7] = {};
+export const recordCodec: Packing<FileRecord> = {
+  pack({ path, id, version, queuedAt, state, legs, cleanup, counted, audit, request }, key): StoredRecord {
+    const stored: StoredRecord[7] = {};
     for (const destination in legs) {
-      const { done, delivery, checkpoint, failure, pauses } = legs[destination] ?? {};
-      const plain =
-        done && !checkpoint && !failure && !pauses && delivery?.size === size && delivery.mtimeMs === mtimeMs;
-      packedLegs[destination] = plain ? packDelivery(delivery) : legs[destination];
+      const leg = legs[destination];
+      stored[destination] = leg && packLeg(leg, version);
     }
-    const rest: Rarely = { path: path === key ? undefined : path, cleanup, exhaustion, counted, audit, claim };
-    return [id, ino, size, mtimeMs, ctimeMs, queuedAt, state, packedLegs, rest];
+    const extras = { path: path === key ? undefined : path, cleanup, counted, audit, claim: request };
+    return [id, version.ino, version.size, version.mtimeMs, version.ctimeMs, queuedAt, state, stored, extras];
   },
 
-  unpack(stored, key): FileRecord {
-    const [id, ino, size, mtimeMs, ctimeMs, queuedAt, state, packedLegs, rest] = stored as Packed;
-    const legs: Record<string, Leg | undefined> = {};
-    for (const destination in packedLegs) {
-      const leg = packedLegs[destination];
-      legs[destination] = isPlain(leg) ? { done: true, delivery: unpackDelivery(leg, size, mtimeMs) } : leg;
-    }
+  unpack(value, key): FileRecord {
+    const [id, ino, size, mtimeMs, ctimeMs, queuedAt, state, stored, extras] = value as StoredRecord;
     const version = { ino, size, mtimeMs, ctimeMs };
-    const { path = key, cleanup, exhaustion, counted, audit, claim } = rest;
-    return { path, id, version, queuedAt, state, legs, cleanup, exhaustion, counted, audit, claim };
+    const legs: Record<string, Leg | undefined> = {};
+    for (const destination in stored) {
+      const leg = stored[destination];
+      legs[destination] = leg && unpackLeg(leg, version);
+    }
+    const { path = key, cleanup, counted, audit, claim: request } = extras;
+    return makeRecord({ path, id, version, queuedAt, legs, counted, audit, request }, { state, cleanup } as FileStatus);
   },
 };
 
-function packDelivery({ name, crc, unproven }: Delivery): PlainDelivery {
+function packLeg(leg: Leg, version: Version): ShortLeg | LongLeg {
+  if (leg.status === 'givenUp') return { delivery: leg.delivery, exhaustion: leg.exhaustion };
+  if (leg.status === 'pending') {
+    const { delivery, checkpoint, failure, pauses, revived } = leg;
+    return { delivery, checkpoint, failure, pauses, revived } satisfies Record<keyof Omit<PendingLeg, 'status'>, unknown>;
+  }
+  const { name, size, mtimeMs, crc, unproven } = leg.delivery;
+  if (size !== version.size || mtimeMs !== version.mtimeMs) return { done: true, delivery: leg.delivery };
   return unproven ? [name, crc, unproven] : [name, crc];
 }
 
-function unpackDelivery([name, crc, unproven]: PlainDelivery, size: number, mtimeMs: number): Delivery {
-  return unproven ? { name, size, mtimeMs, crc, unproven } : { name, size, mtimeMs, crc };
+function unpackLeg(stored: ShortLeg | LongLeg, { size, mtimeMs }: Version): Leg {
+  if (isShort(stored)) {
+    const [name, crc, unproven] = stored;
+    const delivery: Delivery = unproven ? { name, size, mtimeMs, crc, unproven } : { name, size, mtimeMs, crc };
+    return { status: 'delivered', delivery };
+  }
+  const { done, exhaustion, ...pending } = stored;
+  const { delivery } = pending;
+  if (done && delivery) return { status: 'delivered', delivery };
+  return exhaustion ? { status: 'givenUp', delivery, exhaustion } : { status: 'pending', ...pending };
 }
 
-function isPlain(leg: Leg | PlainDelivery | undefined): leg is PlainDelivery {
+export function isShort(leg: ShortLeg | LongLeg | undefined): leg is ShortLeg {
   return Array.isArray(leg);
 }

@@ -1,13 +1,11 @@
 import type { Entry } from '../../store/store.ts';
 import { leadingNumber, sortable, type Table } from '../../store/table.ts';
 import type { FileRecord } from './record.ts';
-import type { FileTable } from './file-table.ts';
 
 const PAGE = 64;
 
 /** Reads an index from one end, a page at a time, so that a backlog of any length costs no memory. */
 export class Cursor {
-  private readonly table: Table<string>;
   /** The next entry is last. */
   private page: Entry<string>[] = [];
   private after: string | undefined;
@@ -15,13 +13,11 @@ export class Cursor {
   private upTo = Infinity;
 
   constructor(
-    private readonly records: FileTable,
-    index: string,
+    private readonly table: Table<string>,
+    private readonly recordOf: (path: string) => FileRecord | undefined,
     private readonly busy: { has(path: string): boolean },
-    private readonly reverse = false,
-  ) {
-    this.table = records.index(index);
-  }
+    private readonly reverse: boolean,
+  ) {}
 
   /** Call at each commit, and when an entry is given back. Entries whose time is past `upTo` stay hidden. */
   rewind(upTo = Infinity): void {
@@ -41,8 +37,9 @@ export class Cursor {
   take(dueBy = Infinity): FileRecord | undefined {
     for (let entry = this.head(); entry && leadingNumber(entry.key) <= dueBy; entry = this.head()) {
       this.page.pop();
-      const record = this.records.resolve(entry.key, entry.value);
-      if (record) return record;
+      const record = this.recordOf(entry.value);
+      // The entry may be an earlier version's.
+      if (record && entry.key.endsWith(sortable(record.id))) return record;
     }
     return undefined;
   }

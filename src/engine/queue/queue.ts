@@ -1,203 +1,187 @@
-import type { CompletionSettings } from '../../config/settings.ts';
+import type { InstanceSettings } from '../../config/settings.ts';
+import { instanceTable } from '../../store/keys.ts';
+import type { Store } from '../../store/store.ts';
 import { sortable, type Table } from '../../store/table.ts';
 import type { Counters } from '../counters.ts';
-import { looksAlike, sameVersion, type Version } from '../version.ts';
-import type { Checkpoint, Cleanup, Delivery, Exhaustion, Failure, FileRecord, Hold, Leg } from './record.ts';
-import { failuresOf, isSending, mapLegs, revise, withLeg } from './record.ts';
+import type { Listed } from '../source.ts';
+import type { Version } from '../version.ts';
+import { Cursor } from './cursor.ts';
 import { serverOf } from './destination-key.ts';
-import { ATTENTION, type FileTable } from './file-table.ts';
+import { FileTable } from './file-table.ts';
+import { checkpointOf, type Checkpoint, type LegEvent } from './leg.ts';
+import { isSending, shownState, type FileRecord } from './record.ts';
+import { Totals, type RetryClock } from './totals.ts';
+import { covers, enter, isEverywhere, transition } from './transitions.ts';
+import type { EntryEvent, FileEvent, NewVersion, Rules } from './transitions.ts';
 
-const AT_ONCE: Cleanup = { attempts: 0, dueAt: 0, lastError: '' };
+export interface QueueDependencies {
+  readonly store: Store;
+  readonly instance: string;
+  readonly rules: Rules;
+  readonly counters: Counters['files'];
+  /** Ends walks. */
+  readonly stopping: AbortSignal;
+}
 
-/** Every change of state that a file can go through. Each takes the record as it stands, and is atomic. */
+/** Hears of a change in time to share its commit. */
+export type QueueListener = (path: string, before: FileRecord | undefined, after: FileRecord | undefined) => void;
+
+/** `audit`: look for kept files at their destinations again. */
+export function rulesOf({ ingress, completion }: InstanceSettings, destinations: string[], audit: boolean): Rules {
+  const { onSuccess, onExhausted, failedDir } = completion;
+  return {
+    destinations,
+    whenDelivered: onSuccess === 'keep' ? 'kept' : 'confirmed',
+    whenGivenUp: onExhausted === 'quarantine' && failedDir !== undefined ? 'quarantining' : 'exhausted',
+    // A file that was kept is not removed on the strength of a delivery made long ago.
+    auditKept: audit || onSuccess !== 'keep',
+    onRequestOnly: ingress.readiness.strategy === 'request',
+  };
+}
+
+/** One instance's files. It is their only writer: it runs each event through the state machine and stores the result. */
 export class Queue {
-  constructor(
-    readonly records: FileTable,
-    private readonly completion: CompletionSettings,
-    /** Whether files that were kept are to be looked for at their destinations again. */
-    private readonly auditKept: boolean,
-    private readonly counters: Counters,
-  ) {}
+  readonly rules: Rules;
+  readonly totals: Totals;
+  readonly clock: RetryClock;
+  private readonly table: FileTable;
+  private readonly listeners: QueueListener[] = [];
 
-  /** Brings what an earlier run left into line with the destinations in force. */
-  async open(): Promise<void> {
-    const { destinations } = this.records;
-    await this.records.reindex((record) => {
-      if (!isSending(record) && record.state !== 'confirmed' && record.state !== 'cleanup_failed') return;
-      const legs = Object.entries(record.legs).filter(([destination, leg]) => {
-        if (!destinations.includes(destination) && leg?.checkpoint) this.abandon(destination, leg.checkpoint);
-        return destinations.includes(destination);
-      });
-      this.advance(record, revise(record, { legs: Object.fromEntries(legs) }));
-    });
+  constructor(private readonly dependencies: QueueDependencies) {
+    const { store, instance, rules } = dependencies;
+    this.rules = rules;
+    this.totals = new Totals(store, instance);
+    this.clock = this.totals.clock;
+    this.table = new FileTable(store, instance, rules.destinations, this.totals);
   }
 
-  /** The record, if it is still the one for this version. */
+  /** Brings what an earlier run left into line with the destinations in force. */
+  open(): Promise<void> {
+    return this.table.reindex((record) => this.apply(record, { type: 'reconfigured' }));
+  }
+
+  onChange(listener: QueueListener): void {
+    this.listeners.push(listener);
+  }
+
+  get(path: string): FileRecord | undefined {
+    return this.table.get(path);
+  }
+
+  /** The record as it stands, if it is still the one for this version. */
   current({ path, id }: FileRecord): FileRecord | undefined {
-    const record = this.records.get(path);
+    const record = this.table.get(path);
     return record?.id === id ? record : undefined;
   }
 
-  /** Whether a record stands for this very version, so that there is nothing new to queue. */
   covers(record: FileRecord | undefined, version: Version): boolean {
-    if (record?.claim) return true;
-    if (!record || record.state === 'changed' || !sameVersion(record.version, version)) return false;
-    return record.state !== 'kept' || (!this.auditKept && this.isEverywhere(record));
+    return covers(record, version, this.rules);
   }
 
-  /** Queues a version in place of any earlier one. Tells whether it looks like new content. */
-  offer(path: string, version: Version, queuedAt: number, earlier: FileRecord | undefined): boolean {
-    const record = revise({ path, id: this.records.totals.nextId(), version, queuedAt, state: 'queued', legs: {} });
-    this.records.totals.noteQueued(queuedAt);
-    if (!earlier) {
-      this.records.replace(undefined, record);
-      return true;
-    }
-    const alike = looksAlike(earlier.version, version);
-    const resumable = alike && earlier.version.ctimeMs === version.ctimeMs;
-    if (!resumable) this.abandonUploads(earlier);
-    const legs = mapLegs(earlier, ({ delivery, checkpoint }) => (resumable ? { delivery, checkpoint } : { delivery }));
-    const counted = alike ? earlier.counted : undefined;
-    const audit = (earlier.counted && this.auditKept) || undefined;
-    this.records.replace(earlier, revise(record, { legs, counted, audit }));
-    return !alike;
+  isEverywhere(record: FileRecord): boolean {
+    return isEverywhere(record, this.rules);
   }
 
-  checkpoint(record: FileRecord, destination: string, checkpoint: Checkpoint | undefined): void {
-    this.records.replace(record, withLeg(record, destination, { ...record.legs[destination], checkpoint }));
+  /** The first records of an index. */
+  first(index: string, limit: number): FileRecord[] {
+    return this.table
+      .index(index)
+      .page({ limit })
+      .flatMap(({ value }) => this.get(value) ?? []);
   }
 
-  paused(record: FileRecord, destination: string, gained: boolean): void {
-    const leg = record.legs[destination];
-    const pauses = gained ? 0 : (leg?.pauses ?? 0) + 1;
-    this.records.replace(record, withLeg(record, destination, { ...leg, pauses }));
+  cursor(index: string, busy: { has(path: string): boolean }, reverse = false): Cursor {
+    return new Cursor(this.table.index(index), (path) => this.get(path), busy, reverse);
   }
 
-  /** `sent` is false if the destination had these bytes from us already. */
-  delivered(sentRecord: FileRecord, destination: string, delivery: Delivery, sent: boolean): void {
-    const record = this.records.get(sentRecord.path);
-    if (!record) return;
-    if (record.id === sentRecord.id && isSending(record)) {
-      // If a job joined a transfer that compared no checksum, another attempt has yet to.
-      const leg: Leg = delivery.unproven && record.claim?.job ? { delivery } : { done: true, delivery };
-      const next = withLeg(record, destination, leg);
-      this.advance(record, sent && next.counted ? revise(next, { counted: undefined }) : next);
-    } else if (!record.legs[destination]?.done) {
-      // It proves nothing about a later version, but lets one that only grew take its place.
-      this.records.replace(record, withLeg(record, destination, { ...record.legs[destination], delivery }));
-    }
+  /** Visits the records of an index, or else all. */
+  walk(visit: (record: FileRecord) => void, index?: string): Promise<void> {
+    const { stopping } = this.dependencies;
+    if (index === undefined) return this.table.walk(visit, stopping);
+    return this.table.index(index).walk((path) => {
+      const record = this.get(path);
+      if (record) visit(record);
+    }, stopping);
   }
 
-  failed(record: FileRecord, destination: string, failure: Failure): void {
-    this.advance(record, withLeg(record, destination, { ...record.legs[destination], failure }));
+  /** Keeps a record in memory while it is worked on. */
+  pin(record: FileRecord): void {
+    this.table.pin(record);
   }
 
-  exhaust(record: FileRecord, exhaustion: Exhaustion): void {
-    this.abandonUploads(record);
-    const { onExhausted, failedDir } = this.completion;
-    const cleanup = onExhausted === 'quarantine' && failedDir !== undefined ? AT_ONCE : undefined;
-    if (!cleanup) this.counters.files.retained++;
-    if (record.state !== 'exhausted') {
-      this.records.totals.add('givenUp', 1, record.version.size);
-      this.counters.files.givenUp++;
-    }
-    const legs = mapLegs(record, ({ done, delivery }) => ({ done, delivery }));
-    this.records.replace(record, revise(record, { state: 'exhausted', legs, exhaustion, cleanup }));
+  unpin(path: string): void {
+    this.table.unpin(path);
   }
 
-  changed(record: FileRecord): void {
-    this.records.replace(record, revise(record, { state: 'changed', cleanup: undefined }));
+  newVersion({ path, version }: Listed, queuedAt: number): NewVersion {
+    this.totals.noteQueued(queuedAt);
+    return { path, id: this.totals.nextId(), version, queuedAt };
   }
 
-  postponeCleanup(record: FileRecord, cleanup: Cleanup, givenUp: boolean): void {
-    const state = givenUp && record.state === 'confirmed' ? 'cleanup_failed' : record.state;
-    this.records.replace(record, revise(record, { state, cleanup }));
+  /** `earlier` must be the path's record as it stands. */
+  enter(earlier: FileRecord | undefined, event: EntryEvent): void {
+    const after = enter(earlier, event, this.rules);
+    if (after === earlier) return;
+    if (earlier) this.abandonDroppedUploads(earlier, after);
+    this.write(after.path, earlier, after);
   }
 
-  /** The source must stay for now. It counts as replicated, since the wait can be long. */
-  hold(record: FileRecord, cause: Hold, heldMs: number): void {
-    const cleanup = { attempts: 0, lastError: '', dueAt: this.records.totals.dueIn(heldMs), cause, heldMs };
-    if (record.exhaustion) return this.records.replace(record, revise(record, { cleanup }));
-    this.count(record);
-    this.records.replace(record, revise(record, { state: 'confirmed', cleanup, counted: true }));
+  /** Does nothing if another version has taken the record's place. Tells whether the record changed. */
+  apply(record: FileRecord, event: FileEvent): boolean {
+    const before = this.current(record);
+    const after = before && transition(before, event, this.rules);
+    if (!before || after === before) return false;
+    // A destination that reports a checkpoint or a delivery has dealt with the checkpoint before.
+    if (event.type !== 'leg' || event.event.type === 'gaveUp') this.abandonDroppedUploads(before, after);
+    this.count(before, after, event);
+    this.write(before.path, before, after);
+    return true;
   }
 
-  /** What held the source may have ended, so it is looked at again now. */
-  reconsider(record: FileRecord): void {
-    const { cleanup } = record;
-    if (cleanup?.heldMs && cleanup.dueAt > 0) this.postponeCleanup(record, { ...cleanup, dueAt: 0 }, false);
-  }
-
-  /** We moved the file and put it back, which altered its change time alone. */
-  restamp(record: FileRecord, version: Version): void {
-    this.records.replace(record, revise(record, { version }));
-  }
-
-  /** The source is proven gone, after every destination confirmed it. */
-  finished(record: FileRecord): void {
-    this.count(record);
-    this.forget(record);
-  }
-
-  forget(gone: FileRecord): void {
-    const record = this.current(gone);
-    if (!record) return;
-    this.abandonUploads(record);
-    this.records.remove(record);
-  }
-
-  /** Gives a file a fresh retry budget and puts it back in line. */
-  retry(record: FileRecord): void {
-    const legs = mapLegs(record, (leg): Leg => ({ ...leg, failure: undefined }));
-    this.advance(record, revise(record, { legs, exhaustion: undefined }));
-  }
-
-  /** Retries the files that need attention and pass `wanted`. Returns how many. */
-  async retryAll(wanted: (record: FileRecord) => boolean): Promise<number> {
-    let count = 0;
-    await this.records.index(ATTENTION).walk((path) => {
-      const record = this.records.get(path);
-      if (!record || !wanted(record)) return;
-      this.retry(record);
-      count++;
-    }, this.records.stopping);
-    return count;
+  applyToLeg(record: FileRecord, destination: string, event: LegEvent): void {
+    const now = this.get(record.path);
+    if (now && event.type === 'delivered' && !(now.id === record.id && isSending(now))) {
+      this.apply(now, { type: 'deliveredEarlier', destination, delivery: event.delivery });
+    } else this.apply(record, { type: 'leg', destination, event });
   }
 
   /** Checkpoints of uploads that will not be finished, until the destination has discarded them. */
-  litter(destination: string): Table<Checkpoint> {
-    return this.records.table('litter', serverOf(destination));
+  abandonedUploads(destination: string): Table<Checkpoint> {
+    const { store, instance } = this.dependencies;
+    return instanceTable(store, instance, 'abandonedUploads', serverOf(destination));
   }
 
   abandon(destination: string, checkpoint: Checkpoint): void {
-    this.litter(destination).put(sortable(this.records.totals.nextId()), checkpoint);
+    this.abandonedUploads(destination).put(sortable(this.totals.nextId()), checkpoint);
   }
 
-  abandonUploads(record: FileRecord): void {
-    for (const [destination, leg] of Object.entries(record.legs)) {
-      if (leg?.checkpoint) this.abandon(destination, leg.checkpoint);
+  private abandonDroppedUploads(before: FileRecord, after: FileRecord | undefined): void {
+    for (const destination in before.legs) {
+      const checkpoint = checkpointOf(before.legs[destination]);
+      if (checkpoint && !checkpointOf(after?.legs[destination])) this.abandon(destination, checkpoint);
     }
   }
 
-  /** Stores a record in the state that its legs call for. Nothing else confirms a file. */
-  private advance(before: FileRecord, after: FileRecord): void {
-    if (!this.isEverywhere(after)) {
-      const state = failuresOf(after).length > 0 ? 'failed' : 'queued';
-      this.records.replace(before, revise(after, { state, cleanup: undefined }));
-    } else if (this.completion.onSuccess === 'keep') {
-      this.count(after);
-      this.records.replace(before, revise(after, { state: 'kept', cleanup: undefined, counted: true }));
-    } else this.records.replace(before, revise(after, { state: 'confirmed', cleanup: undefined }));
+  private count(before: FileRecord, after: FileRecord | undefined, event: FileEvent): void {
+    const { counters } = this.dependencies;
+    const { size } = before.version;
+    const removed = event.type === 'removed' && before.state !== 'quarantining';
+    // A kept file that had to be sent again counts again.
+    const resent = event.type === 'leg' && event.event.type === 'delivered' && event.event.sent;
+    if ((removed || after?.counted) && (resent || !before.counted)) {
+      this.totals.add('replicated', 1, size);
+      counters.replicated++;
+      counters.bytes += size;
+    }
+    if (after?.state === 'exhausted' && before.state !== 'exhausted') counters.retained++;
+    if (after && shownState(after) === 'exhausted' && shownState(before) !== 'exhausted') {
+      this.totals.add('givenUp', 1, size);
+      counters.givenUp++;
+    }
   }
 
-  private isEverywhere({ legs }: FileRecord): boolean {
-    return this.records.destinations.every((destination) => legs[destination]?.done);
-  }
-
-  private count(record: FileRecord): void {
-    if (record.counted) return;
-    this.records.totals.addReplicated(record.version.size);
-    this.counters.files.replicated++;
-    this.counters.files.bytes += record.version.size;
+  private write(path: string, before: FileRecord | undefined, after: FileRecord | undefined): void {
+    this.table.write(path, before, after);
+    for (const listener of this.listeners) listener(path, before, after);
   }
 }

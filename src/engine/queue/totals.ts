@@ -1,8 +1,9 @@
-import type { Table } from '../../store/table.ts';
+import { instanceTable } from '../../store/keys.ts';
+import type { Store } from '../../store/store.ts';
 import type { Tally } from '../status.ts';
-import type { Cleanup, FileState } from './record.ts';
+import type { Cleanup, ShownState } from './record.ts';
 
-type Counted = FileState | NonNullable<Cleanup['cause']> | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
+export type Counted = ShownState | NonNullable<Cleanup['cause']> | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
 
 export interface TotalsData {
   tallies: Partial<Record<Counted, Tally>>;
@@ -19,24 +20,19 @@ export interface TotalsData {
 const KEY = 'totals';
 const NONE: Tally = { count: 0, bytes: 0 };
 
-/** An instance's counters and clocks. Each change is committed together with the records that caused it. */
+/** An instance's stored counters. Each change is committed together with the records that caused it. */
 export class Totals {
-  private readonly entry: { put(data: TotalsData): void };
+  readonly clock: RetryClock;
   private readonly data: TotalsData;
-  private readonly clockOffset: number;
-  private sendingSince: number | undefined;
+  private readonly save: () => void;
 
-  constructor(table: Table<TotalsData>) {
-    this.entry = table.entry(KEY);
+  constructor(store: Store, instance: string) {
+    const table = instanceTable<TotalsData>(store, instance, 'totals');
     // Ids start from the time, so that a store made anew does not reuse those in the names of files set aside.
-    this.data = table.get(KEY) ?? {
-      tallies: {},
-      lastId: Date.now() * 1000,
-      latestDue: 0,
-      latestQueuedAt: 0,
-      sendingMs: 0,
-    };
-    this.clockOffset = this.data.latestDue - performance.now();
+    const lastId = Date.now() * 1000;
+    this.data = table.get(KEY) ?? { tallies: {}, lastId, latestDue: 0, latestQueuedAt: 0, sendingMs: 0 };
+    this.save = () => table.put(KEY, this.data);
+    this.clock = new RetryClock(this.data, this.save);
   }
 
   tally(kind: Counted): Tally {
@@ -50,12 +46,8 @@ export class Totals {
   add(kind: Counted, sign: 1 | -1, size: number): void {
     const { count, bytes } = this.tally(kind);
     this.data.tallies[kind] = { count: count + sign, bytes: bytes + sign * size };
+    if (kind === 'replicated') this.data.lastReplicatedAt = Date.now();
     this.save();
-  }
-
-  addReplicated(size: number): void {
-    this.data.lastReplicatedAt = Date.now();
-    this.add('replicated', 1, size);
   }
 
   get lastReplicatedAt(): number | undefined {
@@ -76,9 +68,31 @@ export class Totals {
     this.data.latestQueuedAt = Math.max(this.data.latestQueuedAt, queuedAt);
   }
 
-  /** The retry clock. It ignores the wall clock, and starts where every earlier retry is due. */
+  get indexedFor(): string | undefined {
+    return this.data.indexedFor;
+  }
+
+  set indexedFor(destinations: string | undefined) {
+    this.data.indexedFor = destinations;
+    this.save();
+  }
+}
+
+/** The times that retries are measured in. Neither follows the wall clock, which can step. */
+export class RetryClock {
+  private readonly offset: number;
+  private sendingSince: number | undefined;
+
+  constructor(
+    private readonly data: Pick<TotalsData, 'latestDue' | 'sendingMs'>,
+    private readonly save: () => void,
+  ) {
+    this.offset = data.latestDue - performance.now();
+  }
+
+  /** Each run starts at a time when every retry of earlier runs is due. */
   now(): number {
-    return this.clockOffset + performance.now();
+    return this.offset + performance.now();
   }
 
   dueIn(delayMs: number): number {
@@ -98,18 +112,5 @@ export class Totals {
     const now = performance.now();
     this.data.sendingMs += now - (this.sendingSince ?? now);
     this.sendingSince = sending ? now : undefined;
-  }
-
-  get indexedFor(): string | undefined {
-    return this.data.indexedFor;
-  }
-
-  set indexedFor(destinations: string | undefined) {
-    this.data.indexedFor = destinations;
-    this.save();
-  }
-
-  private save(): void {
-    this.entry.put(this.data);
   }
 }

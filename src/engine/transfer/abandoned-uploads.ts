@@ -1,65 +1,69 @@
-import { Timer } from '../../common/timer.ts';
+import { backoff, type BackoffSettings } from '../../common/backoff.ts';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
+import { Timer } from '../../common/timer.ts';
+import { withDeadline } from '../../common/wait.ts';
 import type { Table } from '../../store/table.ts';
-import { backoff } from '../../common/backoff.ts';
-import type { Egress, InstanceContext } from '../context.ts';
-import type { Checkpoint } from '../queue/record.ts';
+import type { Egress } from '../destination.ts';
+import type { Checkpoint } from '../queue/leg.ts';
+import type { Queue } from '../queue/queue.ts';
 
 const DISCARD_TIMEOUT_MS = 30_000;
 
-/** Has a destination remove what abandoned uploads left there, trying until it succeeds. */
+/** Has a destination remove what abandoned uploads left there, and tries until it succeeds. */
 export class AbandonedUploads {
   working: Promise<void> | undefined;
-  private readonly litter: Table<Checkpoint>;
-  private readonly rest: Timer;
-  private resting = false;
+  private readonly table: Table<Checkpoint>;
+  private readonly retryTimer: Timer;
+  private backingOff = false;
   private failures = 0;
-  private current: AbortController | undefined;
 
   constructor(
-    private readonly context: InstanceContext,
+    private readonly queue: Queue,
     private readonly egress: Egress,
+    private readonly retry: () => BackoffSettings,
+    private readonly stopping: AbortSignal,
   ) {
-    this.rest = new Timer(context.stopping, () => this.resume());
-    this.litter = context.queue.litter(egress.key);
+    this.table = queue.abandonedUploads(egress.key);
+    this.retryTimer = new Timer(stopping, () => this.retryNow());
   }
 
-  wake(): void {
-    if (this.working || this.resting || this.context.stopping.aborted) return;
-    const [next] = this.litter.page({ limit: 1 });
-    if (!next || !this.litter.isDurable(next.key)) return;
-    this.working = this.discard(next.key, next.value).finally(() => (this.working = undefined));
+  /** Call after each commit. */
+  refresh(): void {
+    if (this.working || this.backingOff || this.stopping.aborted) return;
+    const [next] = this.table.page({ limit: 1 });
+    if (!next || !this.table.isDurable(next.key)) return;
+    this.working = this.discardAll().then(() => {
+      this.working = undefined;
+      if (this.backingOff) this.retryTimer.within(backoff(this.retry(), this.failures));
+    });
   }
 
-  /** Ends a wait after a failure. */
-  resume(): void {
-    this.resting = false;
-    this.wake();
+  retryNow(): void {
+    this.backingOff = false;
+    this.refresh();
   }
 
-  async stop(): Promise<void> {
-    this.current?.abort();
-    await this.working;
-  }
-
-  private async discard(key: string, checkpoint: Checkpoint): Promise<void> {
-    const { destination } = this.egress;
-    const controller = (this.current = new AbortController());
-    const timeout = setTimeout(() => controller.abort(new Error('No answer')), DISCARD_TIMEOUT_MS);
-    try {
-      await destination.discard(checkpoint.state, controller.signal);
-      this.failures = 0;
-    } catch (error) {
-      if (this.failures++ === 0 && !this.context.stopping.aborted) {
-        log.warn(`Cannot yet discard a partial upload of ${destination.locate(checkpoint.name)}: ${messageOf(error)}`);
+  /** Stops at the first failure, which it logs. Never rejects. */
+  async discardAll(): Promise<void> {
+    const { destination, key: destinationKey } = this.egress;
+    for (let [entry] = this.table.page({ limit: 1 }); entry; [entry] = this.table.page({ after: entry.key, limit: 1 })) {
+      const { key, value: checkpoint } = entry;
+      if (this.stopping.aborted || !this.table.isDurable(key)) return;
+      try {
+        await withDeadline(DISCARD_TIMEOUT_MS, this.stopping, (signal) => destination.discard(checkpoint.state, signal));
+        this.failures = 0;
+      } catch (error) {
+        if (this.failures++ === 0) {
+          log.warn(`Cannot yet discard a partial upload of ${destination.locate(checkpoint.name)}: ${messageOf(error)}`);
+        }
+        // It goes to the back, so that it cannot hold up the others.
+        this.queue.abandon(destinationKey, checkpoint);
+        this.backingOff = true;
+        return;
+      } finally {
+        this.table.remove(key);
       }
-      // It goes to the back, so that it cannot hold up the others.
-      this.context.queue.abandon(this.egress.key, checkpoint);
-      this.resting = true;
-      this.rest.within(backoff(this.context.settings.retry, this.failures));
     }
-    clearTimeout(timeout);
-    this.litter.remove(key);
   }
 }

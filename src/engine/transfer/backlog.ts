@@ -1,24 +1,27 @@
-import { Cursor } from '../queue/cursor.ts';
+import { FilePayload, type FileDependencies } from '../payload/file.ts';
+import type { Payload } from '../payload/payload.ts';
+import type { Cursor } from '../queue/cursor.ts';
+import { INDEX } from '../queue/file-table.ts';
 import type { FileRecord } from '../queue/record.ts';
-import { freshIndex, retryIndex, type FileTable } from '../queue/file-table.ts';
 
-/** The files that one destination lacks, and which of them goes next. */
+/** The files that one destination lacks: which go next, and as what payload. */
 export class Backlog {
   private readonly retries: Cursor;
   private readonly oldest: Cursor;
   private readonly newest: Cursor;
-  private fresh: Cursor;
+  private untried: Cursor;
   private probes = 0;
 
   constructor(
-    private readonly records: FileTable,
-    destination: string,
-    running: { has(path: string): boolean },
+    private readonly dependencies: FileDependencies,
+    private readonly destination: string,
+    running: { has(key: string): boolean },
   ) {
-    this.retries = new Cursor(records, retryIndex(destination), running);
-    this.oldest = new Cursor(records, freshIndex(destination), running);
-    this.newest = new Cursor(records, freshIndex(destination), running, true);
-    this.fresh = this.oldest;
+    const { queue } = dependencies;
+    this.retries = queue.cursor(INDEX.retries(destination), running);
+    this.oldest = queue.cursor(INDEX.untried(destination), running);
+    this.newest = queue.cursor(INDEX.untried(destination), running, true);
+    this.untried = this.oldest;
   }
 
   /** Files queued after `releasedUpTo` are left out. */
@@ -26,22 +29,23 @@ export class Backlog {
     this.retries.rewind();
     this.oldest.rewind(releasedUpTo);
     this.newest.rewind(releasedUpTo);
-    this.fresh = this[order];
+    this.untried = this[order];
   }
 
-  /** Milliseconds until a file is due: Infinity if there is none. */
+  /** Milliseconds until a payload is due: Infinity if there is none. */
   dueIn(): number {
-    if (this.fresh.nextDue() !== undefined) return 0;
-    return Math.max(0, (this.retries.nextDue() ?? Infinity) - this.records.totals.now());
-  }
-
-  take(): FileRecord | undefined {
-    return this.retries.take(this.records.totals.now()) ?? this.fresh.take();
+    if (this.untried.nextDue() !== undefined) return 0;
+    return Math.max(0, (this.retries.nextDue() ?? Infinity) - this.dependencies.queue.clock.now());
   }
 
   /** Probes come from both ends in turn, so that a run of files which are refused does not pass for an outage. */
-  takeProbe(): FileRecord | undefined {
-    const end = this.probes++ % 2 === 0 ? this.oldest : this.newest;
-    return end.take() ?? this.take();
+  take(probe: boolean): Payload | undefined {
+    const end = probe ? (this.probes++ % 2 === 0 ? this.oldest : this.newest) : undefined;
+    const record = end?.take() ?? this.retries.take(this.dependencies.queue.clock.now()) ?? this.untried.take();
+    return record && this.payloadOf(record);
+  }
+
+  payloadOf(record: FileRecord): Payload {
+    return new FilePayload(this.dependencies, this.destination, record);
   }
 }

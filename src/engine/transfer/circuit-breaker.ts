@@ -1,28 +1,37 @@
-import type { RetrySettings } from '../../config/settings.ts';
 import { backoff } from '../../common/backoff.ts';
+import type { RetrySettings } from '../../config/settings.ts';
 
 /** However long an outage, its end is noticed this soon. */
 const LONGEST_PROBE_WAIT_MS = 60_000;
+/** Bounds what wrong credentials cost on a billed link. */
+const PROMPT_PROBES = 100;
 
-interface Outage {
+export interface Outage {
   /** Epoch ms. */
   readonly startedAt: number;
   /** In the instance's sending time. */
   readonly since: number;
   failingMs: number;
   failures: number;
+  /** The failures after which the next probe did not wait. */
+  promptProbes: number;
   lastError: string;
   /** On the monotonic clock. */
   probeAt: number;
 }
 
-/** What we believe about a destination: up, with a number of transfers that it can bear, or down. */
-export class Link {
+export interface BreakerFailure {
+  readonly message: string;
+  /** In the instance's sending time. */
+  readonly failedAt: number;
+  /** The server refused a payload's first attempt. It may object to that name alone. */
+  readonly newRefusal: boolean;
+}
+
+/** Opens when a destination fails, lets one probe at a time through with back-off, and closes at the first success. */
+export class CircuitBreaker {
+  /** Present while the breaker is open. */
   outage: Outage | undefined;
-  /** Changes with each sign of life, so that a failure can tell whether others got through meanwhile. */
-  gains = 0;
-  /** Halves with each failure and grows by one with each gain, so a poor link is given less at once. */
-  window = Infinity;
 
   /** One failure may be chance. The outage is announced when a probe fails too. */
   get announced(): boolean {
@@ -34,31 +43,28 @@ export class Link {
     return this.outage ? Math.max(0, this.outage.probeAt - performance.now()) : 0;
   }
 
-  hurry(): void {
+  probeNow(): void {
     if (this.outage) this.outage.probeAt = 0;
   }
 
-  gained(): void {
-    this.gains++;
-    this.window++;
+  succeeded(): void {
     this.outage = undefined;
   }
 
-  failed(lastError: string, running: number, sendingTime: number, retry: RetrySettings): void {
-    const outage = (this.outage ??= {
-      startedAt: Date.now(),
-      since: sendingTime,
-      failingMs: 0,
-      failures: 0,
-      lastError,
-      probeAt: 0,
-    });
+  failed({ message, failedAt, newRefusal }: BreakerFailure, retry: RetrySettings, random: number): void {
+    const fresh = { failingMs: 0, failures: 0, promptProbes: 0, lastError: message, probeAt: 0 };
+    const outage = (this.outage ??= { startedAt: Date.now(), since: failedAt, ...fresh });
     outage.failures++;
-    outage.lastError = lastError;
-    outage.failingMs = sendingTime - outage.since;
+    outage.lastError = message;
+    outage.failingMs = failedAt - outage.since;
+    if (newRefusal && outage.promptProbes < PROMPT_PROBES) {
+      outage.promptProbes++;
+      return this.probeNow();
+    }
+    const maxDelayMs = Math.min(retry.maxDelayMs, LONGEST_PROBE_WAIT_MS);
+    const wait = backoff({ ...retry, maxDelayMs }, outage.failures - outage.promptProbes, random);
+    // A single pass ends at the first probe that fails after the retry budget, so one is due just then.
     const budgetLeft = retry.giveUpAfterMs - outage.failingMs;
-    const wait = backoff(retry, outage.failures, LONGEST_PROBE_WAIT_MS);
     outage.probeAt = performance.now() + (budgetLeft > 0 ? Math.min(wait, budgetLeft) : wait);
-    this.window = Math.max(1, Math.floor(Math.min(this.window, running) / 2));
   }
 }

@@ -1,81 +1,54 @@
+/** The retry policy: a pure function from a failed attempt to what happens to its payload. */
 import { backoff } from '../../common/backoff.ts';
-import type { Egress, InstanceContext } from '../context.ts';
-import type { Fault } from '../destination.ts';
-import { namesOf, type DestinationNames } from '../events.ts';
-import type { FileRecord } from '../queue/record.ts';
-import { publicPath } from '../source.ts';
-import type { Attempt } from './attempt.ts';
-import type { Link } from './circuit-breaker.ts';
+import type { RetrySettings } from '../../config/settings.ts';
+import type { FaultKind } from '../destination.ts';
+import type { Failure, PendingLeg } from '../queue/leg.ts';
 
-/** Charges a failed attempt to its file: sends it to back-off, or gives it up if its budget is spent. */
-export function charge(
-  context: InstanceContext,
-  { key, settings }: Egress,
-  record: FileRecord,
-  { attempt, fault, link, probe }: { attempt: Attempt; fault: Fault; link: Link; probe: boolean },
-): void {
-  const { queue, emit } = context;
-  const { retry } = context.settings;
-  const { totals } = queue.records;
-  const { path } = record;
-  const attempts = attempt.number;
-  const names = namesOf(settings);
-  const lastError = `${settings.name}: ${fault.message}`;
-  const now = totals.sendingTime();
-  const { gained, wasted, restarts } = attempt.headway;
-  const since = (gained ? undefined : record.legs[key]?.failure?.since) ?? now;
-  const budgetLeft = retry.giveUpAfterMs - (now - since);
-
-  if (fault.kind === 'permanent' || attempts >= (retry.maxAttempts ?? Infinity) || budgetLeft <= 0) {
-    const bytesDone = attempt.saved?.acknowledged ?? 0;
-    const inOutage = fault.kind === 'outage' && link.announced;
-    queue.exhaust(record, {
-      attempts,
-      lastError,
-      destination: settings.label,
-      lastTry: Date.now(),
-      bytesDone,
-      inOutage,
-    });
-    context.interrupt(path);
-    attempt.counters.fail(attempt, fault, 'exhausted');
-    emit({
-      type: 'retries-exhausted',
-      context: { path: publicPath(path), ...names, attempts },
-      message: fault.message,
-    });
-    return;
-  }
-
-  // The link paces the files that it holds up, and once it is back they should not wait any longer.
-  const heldUp = fault.kind === 'outage' && link.outage !== undefined;
-  const setbacks = gained ? 0 : attempt.failedSetbacks + 1;
-  // A try that wastes its parts is too costly to make at the pace of probes.
-  const failures = heldUp ? restarts : Math.max(1, setbacks);
-  const wait = heldUp && !wasted ? 0 : Math.min(budgetLeft, backoff(retry, failures));
-  const suspect = !probe && !gained;
-  queue.failed(record, key, { attempts, setbacks, restarts, since, dueAt: totals.dueIn(wait), lastError, suspect });
-  announceRetry(context, names, attempt, fault, Math.max(wait, link.probeIn()));
+export interface FailedAttempt {
+  readonly kind: FaultKind;
+  /** It started while the circuit breaker was open. */
+  readonly probe: boolean;
+  /** The circuit breaker was open when it failed. */
+  readonly breakerOpen: boolean;
+  /** It left a later checkpoint than it found, without having had to start over. */
+  readonly progressed: boolean;
+  /** The destination acknowledged some part of it. */
+  readonly sentParts: boolean;
+  /** In the instance's sending time. */
+  readonly failedAt: number;
 }
 
-export function announceRetry(
-  { emit }: InstanceContext,
-  names: DestinationNames,
-  attempt: Attempt,
-  fault: Fault,
-  waitMs: number,
-): void {
-  attempt.counters.fail(attempt, fault, 'retry');
-  const nextAttemptAt = new Date(Date.now() + waitMs).toISOString();
-  emit({
-    type: 'replication-failed',
-    context: {
-      path: publicPath(attempt.record.path),
-      ...names,
-      attempt: attempt.number,
-      willRetry: true,
-      nextAttemptAt,
-    },
-    message: fault.message,
-  });
+export type RetryDecision =
+  /** It keeps its place in the queue and its retry budget. */
+  | { readonly action: 'requeue' }
+  | { readonly action: 'retry'; readonly waitMs: number; readonly failure: Omit<Failure, 'dueAt' | 'lastError'> }
+  /** `inOutage`: it is to be tried again when the destination is back. */
+  | { readonly action: 'giveUp'; readonly attempts: number; readonly inOutage: boolean };
+
+/** `random` is from 0 to 1. */
+export function decideRetry(
+  { failure, revived }: Pick<PendingLeg, 'failure' | 'revived'>,
+  { kind, probe, breakerOpen, progressed, sentParts, failedAt }: FailedAttempt,
+  settings: RetrySettings,
+  random: number,
+): RetryDecision {
+  // It was under way when another transfer found the destination down.
+  if (kind === 'outage' && breakerOpen && !probe) return { action: 'requeue' };
+
+  const attempts = (failure?.attempts ?? 0) + 1;
+  const earlier = progressed ? undefined : failure;
+  const since = earlier?.since ?? failedAt;
+  const budgetLeft = settings.giveUpAfterMs - (failedAt - since);
+  // Its parts were taken and then thrown away, or it fails just after the destination took another file.
+  const ownFault = !progressed && (earlier?.ownFault ?? (sentParts || (revived === true && !probe)));
+  const inOutage = kind === 'outage' && probe && !ownFault;
+  if (kind === 'permanent' || attempts >= (settings.maxAttempts ?? Infinity) || budgetLeft <= 0) {
+    return { action: 'giveUp', attempts, inOutage };
+  }
+
+  // In an outage the circuit breaker sets the pace, and once it closes the file should not wait any longer.
+  const backoffs = (earlier?.backoffs ?? 0) + (inOutage ? 0 : 1);
+  const waitMs = inOutage ? 0 : Math.min(budgetLeft, backoff(settings, backoffs, random));
+  const setbacks = progressed ? 0 : (failure?.setbacks ?? 0) + 1;
+  return { action: 'retry', waitMs, failure: { attempts, setbacks, backoffs, since, ownFault: ownFault || undefined } };
 }

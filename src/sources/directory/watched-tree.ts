@@ -45,10 +45,10 @@ export class WatchedTree<File> {
     return this.byPath.get(path);
   }
 
-  /** Resolves once the root is watched. Call it again now and then, since a mount can replace the root unseen. */
+  /** Resolves once the tree is watched. Call it again now and then, since a mount can replace the root unseen. */
   async watchRoot(): Promise<void> {
     try {
-      if ((await Folder.open(this.root, '')).local && this.add('')) void this.watchBelow('');
+      if ((await Folder.open(this.root, '')).local && this.add('')) await this.watchBelow('');
     } catch (error) {
       this.report('', error);
     }

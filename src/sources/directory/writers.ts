@@ -34,6 +34,7 @@ interface Activity {
 
 export interface WritersListener {
   readonly closedFiles: ClosedFiles;
+  readonly writerGraceMs: number;
   /** A writer has closed the file, or it was renamed to this path. */
   finished(path: string): void;
 }
@@ -91,10 +92,12 @@ export class Writers {
     if (open !== undefined) return open ? 'open' : 'closed';
 
     const file = this.activityOf(path);
-    if (file?.opens) return file.written ? 'open' : 'suspected';
+    if (file?.opens && file.written) return 'open';
+    if (file && !isAtRest(file)) {
+      // Merged events can leave the count too high, so a suspicion does not last for ever.
+      return performance.now() - file.heardAt < this.listener.writerGraceMs ? 'suspected' : 'unknown';
+    }
     if (file && isClosed(file)) return 'closed';
-    // Its writer is not among the opens that were counted.
-    if (file?.written && !file.created) return 'suspected';
     return this.listener.closedFiles.has(stats) ? 'closed' : 'unknown';
   }
 

@@ -2,7 +2,9 @@ import { sum } from '../../common/sum.ts';
 import type { Settings } from '../../config/settings.ts';
 import type { Counters } from '../../engine/counters.ts';
 import type { Instance } from '../../engine/instance.ts';
-import { ATTENTION, freshIndex, totalsOf } from '../../engine/queue/file-table.ts';
+import { INDEX } from '../../engine/queue/file-table.ts';
+import { Totals } from '../../engine/queue/totals.ts';
+import { beingSent, notBeingSent } from '../../engine/report.ts';
 import type { Store } from '../../store/store.ts';
 import type { Group, Values } from './metric.ts';
 
@@ -50,7 +52,7 @@ export function readSeries(observed: Observed): Series[] {
 /** Instances that cannot run at present still count, or the lifetime totals would dip. */
 function overall({ settings, store, supervisor }: Observed): Series {
   const ids = new Set([...settings.instances, ...settings.invalid].map(({ id }) => id));
-  const all = [...ids].map((id) => totalsOf(store, id));
+  const all = [...ids].map((id) => new Totals(store, id));
   return {
     group: 'fileReplicator',
     dimensions: {},
@@ -79,20 +81,18 @@ function discovery({ id, settings, counters, intake: { lastScan } }: Instance): 
   };
 }
 
-function queue({ id, queue: { records }, lanes, space }: Instance): Series {
-  const { totals } = records;
-  const sending = [...new Set(lanes.flatMap(({ attempts }) => [...attempts.keys()]))].map((path) => records.get(path));
-  const waiting = (state: 'queued' | 'failed'): number =>
-    totals.count(state) - sending.filter((record) => record?.state === state).length;
-  const oldest = [`${ATTENTION}/failed`, ...records.destinations.map(freshIndex)]
-    .flatMap((index) => records.index(index).page({ limit: 1 }))
-    .flatMap(({ value }) => records.get(value)?.queuedAt ?? []);
+function queue({ id, queue: files, lanes, space }: Instance): Series {
+  const { totals, rules } = files;
+  const sending = beingSent(files, lanes);
+  const waiting = (state: 'queued' | 'failed'): number => notBeingSent(files, state, sending).count;
+  const heads = [INDEX.troubled('failed'), ...rules.destinations.map(INDEX.untried)];
+  const oldest = heads.flatMap((index) => files.first(index, 1)).map(({ queuedAt }) => queuedAt);
   return {
     group: 'FileReplicatorQueue',
     dimensions: { instance: id },
     levels: {
       queueDepthReady: waiting('queued'),
-      queueDepthInProgress: sending.length,
+      queueDepthInProgress: sending.size,
       queueDepthFailed: totals.count('failed'),
       queueDepthExhausted: totals.count('exhausted'),
       oldestQueuedAgeMs: Math.max(0, ...oldest.map((queuedAt) => Date.now() - queuedAt)),
@@ -139,7 +139,7 @@ function schedule({ id, active, gate, counters, queue, lanes }: Instance): Serie
     levels: {
       instanceActive: active,
       windowOpen: open,
-      scheduleSkipped: !open && queue.records.totals.count('queued', 'failed') > 0,
+      scheduleSkipped: !open && queue.totals.count('queued', 'failed') > 0,
       admissionBlocked: lanes.some((lane) => lane.blocked),
     },
   };
@@ -161,7 +161,7 @@ function transfers({ id, counters, lanes, throttle: { rate } }: Instance): Serie
         dimensions: { instance: id, destinationType: type },
         totals: counters.at(type).link,
         levels: {
-          linkConnected: !lanes.some(({ egress, link }) => egress.settings.type === type && link.outage),
+          linkConnected: !lanes.some(({ egress, down }) => egress.settings.type === type && down),
           bandwidthLimitBytesPerSec: rate === Infinity ? 0 : rate,
         },
       },

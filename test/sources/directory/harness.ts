@@ -20,6 +20,7 @@ class RecordingIntake implements LiveIntake {
   offer(path: string, version: Version, foundAt: number) {
     this.offers.set(path, { version, foundAt, at: performance.now() });
   }
+  writerGraceMs = 86_400_000;
   claims = () => false;
   finished() {}
   superseded() {}

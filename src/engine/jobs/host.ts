@@ -1,0 +1,43 @@
+import type { Egress } from '../destination.ts';
+import type { Queue } from '../queue/queue.ts';
+import type { Source } from '../source.ts';
+import type { Requests } from '../transfer/lane.ts';
+
+/** A transfer under way, as a job sees it. */
+export interface Transfer {
+  readonly bytesDone: number;
+  readonly silentMs: number;
+  readonly signal: AbortSignal;
+}
+
+/** The way to one destination, as a job sees it. */
+export interface JobLane {
+  readonly egress: Egress;
+  /** By path. */
+  readonly attempts: ReadonlyMap<string, Transfer>;
+  readonly down: boolean;
+  /** The destination is up, or it is time to try whether it is. */
+  readonly reachable: boolean;
+  interrupt(path: string): void;
+}
+
+/** All that jobs may use of an instance. They change a file's record only by the queue's events. */
+export interface JobHost {
+  readonly id: string;
+  readonly stopping: AbortSignal;
+  readonly source: Pick<Source, 'root' | 'records' | 'catalogue' | 'recheck'>;
+  readonly queue: Pick<Queue, 'get' | 'newVersion' | 'enter' | 'apply' | 'onChange' | 'clock' | 'rules'>;
+  readonly lanes: readonly JobLane[];
+  /** Whether the instance is active and has allowance left, and its schedule lets files go or is to be ignored. */
+  maySend(ignoreWindow: boolean): boolean;
+  /** Whether the file is on its way out of the ingress. */
+  isBeingRemoved(path: string): boolean;
+  /** Whether the ingress was mounted when last looked at. */
+  readonly mounted: boolean;
+  /** Rejects if the ingress is not mounted, or does not answer. */
+  requireReachable(): Promise<void>;
+  /** Has the lanes send these files before the backlog. */
+  serve(requests: Requests): void;
+  /** Starts whatever can start. */
+  refresh(): void;
+}

@@ -1,0 +1,92 @@
+import { dirname } from 'node:path';
+import { codeOf, isDenied, isMissing, messageOf } from '../../common/errors.ts';
+import type { Denials } from '../denials.ts';
+import { Fault } from '../destination.ts';
+import { requireAnswering } from '../disk/answering.ts';
+import { FileChanged, OpenFile } from '../disk/open-file.ts';
+import { UNTRIED, type LegEvent, type PendingLeg } from '../queue/leg.ts';
+import type { Queue } from '../queue/queue.ts';
+import { isSending, legOf, type FileRecord } from '../queue/record.ts';
+import { publicPath, type Source } from '../source.ts';
+import type { Body, Payload } from './payload.ts';
+
+export interface FileDependencies {
+  readonly queue: Queue;
+  readonly source: Pick<Source, 'root' | 'local'>;
+  readonly denials: Denials;
+  /** The file is not as its record says: it changed, or is gone. */
+  readonly outdated: (record: FileRecord) => void;
+}
+
+/** One file as one object. Its progress is kept in the file's own record, at no extra write. */
+export class FilePayload implements Payload {
+  readonly key: string;
+  readonly name: string;
+  readonly size: number;
+  readonly queuedAt: number;
+  readonly leg: PendingLeg;
+  readonly requested: boolean;
+  readonly audit: boolean;
+
+  constructor(
+    private readonly dependencies: FileDependencies,
+    private readonly destination: string,
+    private readonly file: FileRecord,
+  ) {
+    const leg = legOf(file, destination);
+    this.key = file.path;
+    this.name = publicPath(file.path);
+    this.size = file.version.size;
+    this.queuedAt = file.queuedAt;
+    this.leg = leg.status === 'pending' ? leg : UNTRIED;
+    this.requested = file.request !== undefined;
+    this.audit = file.audit ?? false;
+    dependencies.queue.pin(file);
+  }
+
+  get members(): readonly FileRecord[] {
+    return [this.file];
+  }
+
+  get wanted(): boolean {
+    const record = this.dependencies.queue.current(this.file);
+    return record !== undefined && isSending(record);
+  }
+
+  open(): Promise<Body> {
+    return openSource(this.dependencies, this.file);
+  }
+
+  record(event: LegEvent): void {
+    this.dependencies.queue.applyToLeg(this.file, this.destination, event);
+  }
+
+  changed(): void {
+    this.dependencies.outdated(this.file);
+  }
+
+  release(): void {
+    this.dependencies.queue.unpin(this.key);
+  }
+}
+
+/** Opens the version that a record stands for. Throws FileChanged if it is not there, and otherwise a Fault. */
+export async function openSource({ source, denials }: FileDependencies, record: FileRecord): Promise<OpenFile> {
+  const { path, version, request } = record;
+  const absolute = `${source.root}/${path}`;
+  let file: OpenFile | undefined;
+  try {
+    if (!source.local) await requireAnswering(source.root);
+    file = await OpenFile.open(absolute, version, source.local, request?.crc);
+    if (path.includes('/')) file.assertAt(absolute);
+    return file;
+  } catch (error) {
+    file?.close();
+    if (isMissing(error)) throw new FileChanged();
+    if (error instanceof Fault) throw error;
+    if (isDenied(error)) denials.report('ingress', dirname(absolute), messageOf(error));
+    // Too few descriptors is no fault of this file, and sending fewer at once cures it.
+    const kind = codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE' ? 'outage' : 'file';
+    throw new Fault(kind, `Cannot open the file: ${messageOf(error)}`, { cause: error });
+  }
+}
