@@ -11,6 +11,7 @@ import { Instance, type Engine } from '../engine/instance.ts';
 import type { Disabled } from '../engine/status.ts';
 import type { Bus } from '../protocol/bus.ts';
 import { DirectorySource } from '../sources/directory/source.ts';
+import type { Handover } from '../sources/records/subscriber.ts';
 import type { ActiveAlarms } from './events.ts';
 import { askDirectories, checkDirectories, type Violation } from './directories.ts';
 import { openEgresses, type EgressNeeds } from './egress.ts';
@@ -38,6 +39,8 @@ export class InstanceRunner {
   private readonly denials: Denials;
   private readonly serially = pLimit(1);
   private predecessor: Instance | undefined;
+  /** Receives the bus messages of a records instance while it restarts. */
+  private handover: Handover | undefined;
   private probe: NodeJS.Timeout | undefined;
   private stopped = false;
 
@@ -86,11 +89,19 @@ export class InstanceRunner {
     return this.serially(async () => {
       clearTimeout(this.probe);
       if (this.state instanceof Instance) await this.state.stop();
+      this.endHandover();
     });
+  }
+
+  private endHandover(): void {
+    this.handover?.release();
+    this.handover = undefined;
   }
 
   private async halt(): Promise<void> {
     if (!(this.state instanceof Instance)) return;
+    const { source } = this.state;
+    if (source.records) this.handover = (await import('../sources/records/source.ts')).handOver(source);
     await this.state.stop();
     this.predecessor = this.state;
     // Its successor knows nothing of its alarms, and raises its own.
@@ -137,7 +148,9 @@ export class InstanceRunner {
     const { id, ingress } = settings;
     const place = { root, excludedDirs };
     const createSource = ingress.records
-      ? await (await import('../sources/records/source.ts')).prepareRecords(id, ingress.records, dependencies)
+      ? await (
+          await import('../sources/records/source.ts')
+        ).prepareRecords(id, ingress.records, dependencies, this.handover)
       : undefined;
     const plan = await planInstance(settings, dependencies.watch);
     const egresses = await openEgresses(settings.egress, dependencies);
@@ -155,6 +168,7 @@ export class InstanceRunner {
       throw error;
     });
     this.predecessor = undefined;
+    this.endHandover();
     return instance;
   }
 }

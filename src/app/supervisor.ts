@@ -3,6 +3,7 @@ import { log } from '../common/log.ts';
 import type { InstanceSettings, Settings } from '../config/settings.ts';
 import { Instance, type Engine } from '../engine/instance.ts';
 import type { Disabled, Roster } from '../engine/status.ts';
+import { strandedSpools } from '../sources/records/spool-owners.ts';
 import { pruneRemovedInstances } from './removed-instances.ts';
 import type { EffectiveConfig } from './config/effective.ts';
 import { InstanceRunner, type Dependencies } from './instance-runner.ts';
@@ -15,6 +16,7 @@ const PRUNE_EVERY_MS = 6 * 3600_000;
 export class Supervisor implements Roster {
   private runners: InstanceRunner[] = [];
   private invalid: Settings['invalid'] = [];
+  private stranded: Disabled[] = [];
   private readonly lifetime = new AbortController();
   private pruning = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
@@ -38,7 +40,7 @@ export class Supervisor implements Roster {
     const failed = this.runners.flatMap(({ state, configError }) =>
       state && !(state instanceof Instance) ? [{ ...state, ...(configError && { configError }) }] : [],
     );
-    return [...failed, ...this.invalid];
+    return [...failed, ...this.invalid, ...this.stranded];
   }
 
   /** `earlier` is what the last run had. Throws only for a directory that is not usable under the `fatal` policy. */
@@ -78,8 +80,12 @@ export class Supervisor implements Roster {
     }
     // At the start, the command that runs the component lists those that are disabled.
     for (const runner of this.runners) await runner.ensureRunning(atStart);
+    await this.findStrandedSpools();
     this.pruneRemovedInstances();
-    this.timer = setInterval(() => this.pruneRemovedInstances(), PRUNE_EVERY_MS).unref();
+    this.timer = setInterval(() => {
+      void this.findStrandedSpools();
+      this.pruneRemovedInstances();
+    }, PRUNE_EVERY_MS).unref();
   }
 
   /** Cuts short any `apply` that is under way. Wait for that before calling `stop`. */
@@ -101,6 +107,19 @@ export class Supervisor implements Roster {
   private discardPartials(before: InstanceSettings, { instances }: Settings): Promise<void> {
     const after = instances.find(({ id }) => id === before.id);
     return discardPartials(before, after, this.dependencies, this.lifetime.signal);
+  }
+
+  /** Never rejects. */
+  private async findStrandedSpools(): Promise<void> {
+    if (!this.dependencies.watch) return;
+    const recording = this.runners.flatMap(({ settings }) => (settings.ingress.records ? [settings] : []));
+    try {
+      const ids = [...recording, ...this.invalid].map(({ id }) => id);
+      this.stranded = await strandedSpools(ids, this.dependencies);
+      for (const { reason } of this.stranded) log.warn(reason);
+    } catch (error) {
+      log.warn(`Cannot look at the spools of removed instances: ${messageOf(error)}`);
+    }
   }
 
   private pruneRemovedInstances(): void {

@@ -55,8 +55,8 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 /** Resolves what the schema cannot: absolute paths, prefixes, labels, and keys that depend on one another. */
 export function resolveInstance(instance: Written.Instance, context: Context): InstanceSettings {
   const { id, path, notices } = context;
-  const tables = checkTables(instance, path);
-  const permissions = tables && { fileMode: parseInt(tables.fileMode, 8) };
+  const output = checkTables(instance, path);
+  const permissions = output && { fileMode: parseInt(output.fileMode, 8) };
   const settings = {
     ...instance,
     id,

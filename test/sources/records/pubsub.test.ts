@@ -3,6 +3,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, symlinkSync, w
 import { createServer, type AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { extname, join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { LosslessNumber } from 'lossless-json';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import * as durable from '../../../src/engine/disk/durable.ts';
@@ -37,7 +38,7 @@ async function onBus(from: object, ingress: object = {}, platform: object = {}) 
   const publish = (payload: string | Uint8Array, topic = 'plant/1/reading') => {
     for (const { filter, receive } of receivers) if (filterMatches(filter, topic)) receive(topic, Buffer.from(payload));
   };
-  return { ...a, bus, publish, connected };
+  return { ...a, bus, publish, connected, filters: () => [...receivers].map(({ filter }) => filter) };
 }
 
 test('messages become rows once, however many filters match, and an invalid one is kept', async () => {
@@ -150,6 +151,39 @@ test('with the spool full, a bounded amount waits and the rest is counted as dro
   for (let count = 0; count < 20; count++) a.publish(Buffer.alloc(2 ** 20));
   expect(a.records()).toMatchObject({ written: 1, dropped: 12 });
   expect(a.logged.filter((line) => line.includes('being lost'))).toHaveLength(1);
+});
+
+test('no message is lost or doubled while the instance restarts for a new configuration', async () => {
+  const a = await onBus({});
+  const sent: number[] = [];
+  a.instance.ingress.from = { type: 'pubsub', topics: ['plant/+/reading', 'plant/#'] };
+  const update = { over: false };
+  void a
+    .component()
+    .reload()
+    .finally(() => (update.over = true));
+  for (; !update.over; await nextTurn()) a.publish(`{"id":${sent.push(sent.length + 1)}}`);
+  await expect.poll(() => a.ids().sort((x, y) => x - y)).toEqual(sent);
+  await a.stop();
+  expect(a.filters().filter((filter) => filter.startsWith('plant'))).toEqual([]);
+});
+
+test('the unsent messages of a removed instance show in status until it is put back', async () => {
+  const a = await onBus({}, { write: { ...write, every: '1d' } });
+  const reconfigure = async (instances: typeof a.config.component.instances) => {
+    a.config.component.instances = instances;
+    await a.component().reload();
+    return a.component().supervisor.disabled;
+  };
+  const b = { ingress: { path: a.inbox }, egress: [{ type: 'local', path: join(a.root, 'b') }] };
+  a.publish('{"id":1}');
+  const reason = expect.stringContaining(`unsent messages in ${join(a.root, 'state/spool/a')}`);
+  expect(await reconfigure({ b })).toEqual([{ id: 'a-spool', reason }]);
+  expect(a.logged).toContainEqual(reason);
+  expect(await reconfigure({ a: a.instance })).toEqual([]);
+  await expect.poll(a.ids).toEqual([1]);
+  await expect.poll(() => listTree(join(a.root, 'state/spool/a/ready'))).toEqual([]);
+  expect(await reconfigure({ b })).toEqual([]);
 });
 
 test('the counts carry on through a new configuration, so that no metric runs backwards', async () => {
