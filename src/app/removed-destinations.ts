@@ -48,4 +48,3 @@ export async function discardPartials(
     await Promise.allSettled(opened.map(({ destination }) => destination.close()));
   }
 }
-

@@ -200,7 +200,9 @@ export class QueueIntake implements LiveIntake {
       const claimed = claim(source().root, path, queue.totals.nextId());
       if (!settings().ingress.claim) this.reusedNames.add(path);
       if (claimed && claimed.version.ino !== version.ino) this.superseded(path, version);
-      source().removed(path)?.catch((error: unknown) => log.warn(`Cannot remove a marker: ${messageOf(error)}`));
+      source()
+        .removed(path)
+        ?.catch((error: unknown) => log.warn(`Cannot remove a marker: ${messageOf(error)}`));
       return claimed;
     } catch (error) {
       log[isMissing(error) ? 'debug' : 'warn'](`Cannot claim ${publicPath(path)}: ${messageOf(error)}`);

@@ -59,7 +59,9 @@ export function reportNotices(queue: Queue, conditions: Conditions): Notice[] {
   const unreachable = lastScan?.errors.find(({ path }) => path === source.root);
   const { open, changing } = source.waiting;
   return [
-    ...(unreachable ? notice('ingressUnreachable', { count: 1, example: ingressPath }, messageOf(unreachable.error)) : []),
+    ...(unreachable
+      ? notice('ingressUnreachable', { count: 1, example: ingressPath }, messageOf(unreachable.error))
+      : []),
     ...(fullDisk ? notice('diskFull', { count: 1, example: fullDisk }) : []),
     ...notice('superseded', superseded),
     ...postponed(queue, 'error', 'notRemoved'),

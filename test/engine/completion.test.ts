@@ -13,7 +13,7 @@ import { listTree, readTree, writeTree } from '../support/scratch.ts';
 
 /** Runs `action` once, when a file is about to be renamed aside or just has been. */
 function whenRemoving(moment: 'before' | 'aside', action: (path: string) => unknown) {
-  const { pickUp } = FileTable.prototype;
+  const { pin } = FileTable.prototype;
   const { writing } = DirectorySource.prototype;
   let root = '';
   const spies = [
@@ -21,8 +21,8 @@ function whenRemoving(moment: 'before' | 'aside', action: (path: string) => unkn
       root = this.root;
       return this.watch();
     }),
-    vi.spyOn(FileTable.prototype, 'pickUp').mockImplementation(function (this: FileTable, record) {
-      pickUp.call(this, record);
+    vi.spyOn(FileTable.prototype, 'pin').mockImplementation(function (this: FileTable, record) {
+      pin.call(this, record);
       if (moment === 'before' && record.state === 'confirmed') act(record.path);
     }),
     vi.spyOn(DirectorySource.prototype, 'writing').mockImplementation(function (this: DirectorySource, ...args) {
@@ -48,10 +48,11 @@ describe('a source is removed', () => {
   it('only when its confirmation is on disk', async () => {
     const component = rig();
     const disk = gate();
-    const delivered = Queue.prototype.delivered;
-    const spy = vi.spyOn(Queue.prototype, 'delivered').mockImplementation(function (this: Queue, ...args) {
+    const delivered = Queue.prototype.applyToLeg;
+    const spy = vi.spyOn(Queue.prototype, 'applyToLeg').mockImplementation(function (this: Queue, ...args) {
       // Each commit waits for the one before it.
-      Object.assign(this.records.store as Store, { lastCommit: disk.opened, nextCommit: undefined });
+      if (args[2].type === 'delivered')
+        Object.assign(component.component().store as Store, { lastCommit: disk.opened, nextCommit: undefined });
       delivered.apply(this, args);
     });
     onTestFinished(() => spy.mockRestore());
@@ -85,7 +86,7 @@ describe('a source is removed', () => {
     const descriptor = fs.openSync(join(component.inbox, 'a'), 'a');
     fs.writeSync(descriptor, 'one');
     await component.start();
-    await expect.poll(() => component.running().queue.records.get('a')?.cleanup).toBeDefined();
+    await expect.poll(() => component.running().queue.get('a')?.cleanup).toBeDefined();
     fs.writeSync(descriptor, 'two');
     fs.closeSync(descriptor);
     await component.drained();
@@ -185,9 +186,9 @@ it('a file whose path is too long to set aside does not hold back its next versi
   const path = `${'d'.repeat(99)}/`.repeat(Math.floor(room / 100) - 1).padEnd(room, 'f');
   writeTree(component.inbox, { [path]: 'one' });
   await component.start();
-  const { records } = component.running().queue;
+  const records = component.running().queue;
   await expect.poll(() => records.get(path)).toBeDefined();
-  expect(component.running().completion.defers(path, { ...records.get(path)!, state: 'confirmed' })).toBe(false);
+  expect(component.running().completion.deferIfBusy(path, { ...records.get(path)!, state: 'confirmed' })).toBe(false);
 });
 
 describe('archive', () => {
@@ -271,7 +272,7 @@ describe('keep', () => {
     fs.rmSync(join(component.outbox, 'a'));
     await component.start();
     await expect
-      .poll(() => component.running().queue.records.get('a'))
+      .poll(() => component.running().queue.get('a'))
       .toMatchObject({ state: 'kept', version: { ino: fs.statSync(path).ino } });
     expect([listTree(component.outbox), component.status().replicated.count]).toEqual([[], 1]);
   });
@@ -282,7 +283,7 @@ describe('keep', () => {
     await (await component.start()).replicated(1);
     fs.rmSync(join(component.inbox, 'a'));
     await component.running().source.scan();
-    await expect.poll(() => component.running().queue.records.get('a')).toBeUndefined();
+    await expect.poll(() => component.running().queue.get('a')).toBeUndefined();
   });
 
   it('changed to delete removes a source only if its copy is still there', async () => {
@@ -306,7 +307,7 @@ describe('quarantine', () => {
     const late = vi.spyOn(CompletionRunner.prototype, 'refresh').mockReturnValue();
     component.drop(Object.fromEntries(names.map((name) => [name, 'data'])));
     await component.start();
-    await expect.poll(() => component.running().queue.records.totals.count('exhausted')).toBe(names.length);
+    await expect.poll(() => component.running().queue.totals.count('exhausted')).toBe(names.length);
     await component.component().store.commit();
     late.mockRestore();
     component.running().refresh();

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Fault, type Upload } from '../../src/engine/destination.ts';
-import { RateCap } from '../../src/engine/limits/rate-cap.ts';
+import { Budget } from '../../src/engine/limits/budget.ts';
 import { gate, noise, rig, tapWire, untilAborted, verbsOf } from '../support/rig.ts';
 import { startS3 } from '../support/s3/server.ts';
 import { listTree, readTree } from '../support/scratch.ts';
@@ -276,7 +276,9 @@ describe('a rate cap', () => {
     onTestFinished(() => clock.mockRestore());
     const lateness = fc.array(fc.nat(30), { minLength: 1, maxLength: 20 });
     const property = fc.property(fc.integer({ min: 1000, max: 1e8 }), lateness, (rate, late) => {
-      const cap = Object.assign(new RateCap(), { rate });
+      now = 0;
+      const cap = new Budget({ get() {} } as never, () => undefined);
+      cap.apply({ rateAt: () => rate });
       const seconds = Array(11).fill(0);
       now = 1000;
       for (let turn = 0; now < 11_000; turn++) {

@@ -67,7 +67,7 @@ it('refuses a second user of a state directory, however long its path, until the
 it('refuses a store of a later format', async () => {
   const directory = scratch();
   const store = await Store.open(directory);
-  expect(store.get('format')).toBe(1);
+  expect(store.get('format')).toBe(2);
   store.set('format', 99);
   await store.close();
   await expect(Store.open(directory)).rejects.toThrow('has format 99');

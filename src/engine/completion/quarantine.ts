@@ -76,7 +76,11 @@ export class Quarantine {
     const [id, path, size] = [record.id, publicPath(record.path), record.version.size];
     this.entries.put(sortable(id), { path, size, attempts, lastError, quarantinedAt: Date.now(), quarantinePath });
     this.dependencies.queue.totals.add('quarantined', 1, size);
-    this.dependencies.emit({ type: 'file-quarantined', context: { path, attempts, quarantinePath }, message: lastError });
+    this.dependencies.emit({
+      type: 'file-quarantined',
+      context: { path, attempts, quarantinePath },
+      message: lastError,
+    });
   }
 
   /** Moves files back to the ingress, all or those of one path, and hands each to `queue`. Returns how many. */

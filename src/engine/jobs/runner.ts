@@ -185,7 +185,9 @@ export class JobRunner implements Requests {
   private canSend(job: JobOptions & { readonly path: string }): boolean {
     const record = this.recordOf(job.path);
     if (!this.isOpenTo(job)) return false;
-    return !record?.request?.job || !isSending(record) || this.instance.lanes.some((lane) => this.isDueOn(lane, record));
+    return (
+      !record?.request?.job || !isSending(record) || this.instance.lanes.some((lane) => this.isDueOn(lane, record))
+    );
   }
 
   private canStart(job: JobOptions & { readonly path: string; readonly transferId?: string }): boolean {

@@ -171,9 +171,7 @@ export class JobScheduler {
       const runner = new JobRunner(instance, this.table, this.reservations);
       instance.serve(runner);
       this.runners.set(instance.id, runner);
-      runner
-        .releaseEnded()
-        .catch((error: unknown) => log.warn(`Cannot tidy after ended jobs: ${messageOf(error)}`));
+      runner.releaseEnded().catch((error: unknown) => log.warn(`Cannot tidy after ended jobs: ${messageOf(error)}`));
     }
     return [...this.runners.values()];
   }

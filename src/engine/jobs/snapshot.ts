@@ -10,7 +10,11 @@ export interface Snapshot extends Listed {
 }
 
 /** Reads the file once, to fix its length and bytes and to compare the requester's checksum. `onRead` may throw. */
-export function takeSnapshot(source: Pick<Source, 'root'>, { path, checksum }: Job, onRead: () => void): Promise<Snapshot> {
+export function takeSnapshot(
+  source: Pick<Source, 'root'>,
+  { path, checksum }: Job,
+  onRead: () => void,
+): Promise<Snapshot> {
   const absolute = `${source.root}/${path}`;
   return withFile(absolute, async (file) => {
     file.assertAt(absolute);

@@ -63,7 +63,10 @@ function packLeg(leg: Leg, version: Version): ShortLeg | LongLeg {
   if (leg.status === 'givenUp') return { delivery: leg.delivery, exhaustion: leg.exhaustion };
   if (leg.status === 'pending') {
     const { delivery, checkpoint, failure, pauses, revived } = leg;
-    return { delivery, checkpoint, failure, pauses, revived } satisfies Record<keyof Omit<PendingLeg, 'status'>, unknown>;
+    return { delivery, checkpoint, failure, pauses, revived } satisfies Record<
+      keyof Omit<PendingLeg, 'status'>,
+      unknown
+    >;
   }
   const { name, size, mtimeMs, crc, unproven } = leg.delivery;
   if (size !== version.size || mtimeMs !== version.mtimeMs) return { done: true, delivery: leg.delivery };

@@ -3,7 +3,8 @@ import type { Store } from '../../store/store.ts';
 import type { Tally } from '../status.ts';
 import type { Cleanup, ShownState } from './record.ts';
 
-export type Counted = ShownState | NonNullable<Cleanup['cause']> | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
+export type Counted =
+  ShownState | NonNullable<Cleanup['cause']> | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
 
 export interface TotalsData {
   tallies: Partial<Record<Counted, Tally>>;

@@ -59,7 +59,9 @@ export function enter(earlier: FileRecord | undefined, event: EntryEvent, rules:
       const same = earlier !== undefined && sameVersion(earlier.version, event.file.version);
       // A transfer of that very version carries on.
       const record = same && isSending(earlier) ? earlier : offered(earlier, event.file, rules);
-      const legs = mapLegs(record, (leg) => (leg.status === 'delivered' && leg.delivery.unproven ? startOver(leg) : leg));
+      const legs = mapLegs(record, (leg) =>
+        leg.status === 'delivered' && leg.delivery.unproven ? startOver(leg) : leg,
+      );
       const request = { ready: same && isReady(earlier, rules), job: event.job, crc: event.crc };
       return revise(record, { legs, request, audit: true });
     }
@@ -73,7 +75,9 @@ export function transition(record: FileRecord, event: FileEvent, rules: Rules): 
       return followLeg(record, event.destination, event.event, rules);
     case 'deliveredEarlier': {
       const leg = legOf(record, event.destination);
-      return leg.status === 'delivered' ? record : withLeg(record, event.destination, { ...leg, delivery: event.delivery });
+      return leg.status === 'delivered'
+        ? record
+        : withLeg(record, event.destination, { ...leg, delivery: event.delivery });
     }
     case 'uploadAbandoned': {
       const leg = legOf(record, event.destination);
@@ -119,12 +123,19 @@ function settle(record: FileRecord, rules: Rules): FileRecord {
   return makeRecord(record, { state: legs.some(troubleOf) ? 'failed' : 'queued' });
 }
 
-function offered(earlier: FileRecord | undefined, { path, id, version, queuedAt }: NewVersion, rules: Rules): FileRecord {
+function offered(
+  earlier: FileRecord | undefined,
+  { path, id, version, queuedAt }: NewVersion,
+  rules: Rules,
+): FileRecord {
   if (!earlier) return makeRecord({ path, id, version, queuedAt, legs: {} }, { state: 'queued' });
   const alike = looksAlike(earlier.version, version);
   // Only the inode number differs, as after a remount.
   const resumable = alike && earlier.version.ctimeMs === version.ctimeMs;
-  const legs = mapLegs(earlier, (leg) => ({ ...startOver(leg), checkpoint: resumable ? checkpointOf(leg) : undefined }));
+  const legs = mapLegs(earlier, (leg) => ({
+    ...startOver(leg),
+    checkpoint: resumable ? checkpointOf(leg) : undefined,
+  }));
   const counted = alike ? earlier.counted : undefined;
   const audit = (earlier.counted && rules.auditKept) || undefined;
   return makeRecord({ path, id, version, queuedAt, legs, counted, audit }, { state: 'queued' });

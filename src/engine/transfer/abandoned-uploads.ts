@@ -47,15 +47,23 @@ export class AbandonedUploads {
   /** Stops at the first failure, which it logs. Never rejects. */
   async discardAll(): Promise<void> {
     const { destination, key: destinationKey } = this.egress;
-    for (let [entry] = this.table.page({ limit: 1 }); entry; [entry] = this.table.page({ after: entry.key, limit: 1 })) {
+    for (
+      let [entry] = this.table.page({ limit: 1 });
+      entry;
+      [entry] = this.table.page({ after: entry.key, limit: 1 })
+    ) {
       const { key, value: checkpoint } = entry;
       if (this.stopping.aborted || !this.table.isDurable(key)) return;
       try {
-        await withDeadline(DISCARD_TIMEOUT_MS, this.stopping, (signal) => destination.discard(checkpoint.state, signal));
+        await withDeadline(DISCARD_TIMEOUT_MS, this.stopping, (signal) =>
+          destination.discard(checkpoint.state, signal),
+        );
         this.failures = 0;
       } catch (error) {
         if (this.failures++ === 0) {
-          log.warn(`Cannot yet discard a partial upload of ${destination.locate(checkpoint.name)}: ${messageOf(error)}`);
+          log.warn(
+            `Cannot yet discard a partial upload of ${destination.locate(checkpoint.name)}: ${messageOf(error)}`,
+          );
         }
         // It goes to the back, so that it cannot hold up the others.
         this.queue.abandon(destinationKey, checkpoint);

@@ -37,7 +37,8 @@ export function decideRetry(
 
   const attempts = (failure?.attempts ?? 0) + 1;
   const earlier = progressed ? undefined : failure;
-  const since = earlier?.since ?? failedAt;
+  // The retry budget starts at the first attempt that makes no progress.
+  const since = earlier?.setbacks ? earlier.since : failedAt;
   const budgetLeft = settings.giveUpAfterMs - (failedAt - since);
   // Its parts were taken and then thrown away, or it fails just after the destination took another file.
   const ownFault = !progressed && (earlier?.ownFault ?? (sentParts || (revived === true && !probe)));
