@@ -59,7 +59,6 @@ export default defineConfig(
   { files: ['test/**'], rules: { '@typescript-eslint/no-non-null-assertion': 'off' } },
   {
     files: ['test/**'],
-    ignores: ['test/engine/completion.test.ts', 'test/sources/directory/{readiness,watch}.test.ts'],
     rules: {
       'no-restricted-syntax': [
         'error',

@@ -1,14 +1,14 @@
 /** Tests a configuration without writing anything. It never opens the store, so it can run beside the component. */
-import { access, constants, opendir } from 'node:fs/promises';
+import { constants } from 'node:fs';
 import { messageOf } from '../common/errors.ts';
 import type { RecordsSettings } from '../config/records.ts';
 import type { InstanceSettings, Settings } from '../config/settings.ts';
 import { expandPrefix } from '../config/template.ts';
 import type { Egress } from '../engine/destination.ts';
-import { requireAnswering } from '../engine/disk/answering.ts';
-import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
-import { probeWritable, realPathOf } from '../engine/disk/volumes.ts';
 import type { Intake, ScanReport } from '../engine/source.ts';
+import { access } from '../fs/calls.ts';
+import { requireDeclaredMounts } from '../fs/declared-mounts.ts';
+import { probeWritable, realPathOf, requireListable } from '../fs/real-paths.ts';
 import type { Platform } from '../platform/platform.ts';
 import { Vault } from '../platform/vault/vault.ts';
 import type { Schedule } from '../schedule/schedule.ts';
@@ -60,7 +60,7 @@ export async function runCheck(
   new Vault(settings, stateDirectory).requireSupported();
   const needs: EgressNeeds = {
     // Only the store knows which mounts were there before.
-    volumes: { requireMounted: () => undefined },
+    volumes: { requireMounted: () => Promise.resolve() },
     awsCredentials: platform.awsCredentials,
     secrets: secretReader(platform, () => settings, stateDirectory),
   };
@@ -122,8 +122,7 @@ async function test(subject: string, place: string, look: () => Promise<string> 
 
 function testDirectory(role: string, path: string, look: (path: string) => Promise<string> | string): Promise<Finding> {
   return test(role, path, async () => {
-    await requireAnswering(path);
-    requireDeclaredMounts(path);
+    await requireDeclaredMounts(path);
     return look(path);
   });
 }
@@ -134,7 +133,7 @@ function dropRepeatedPath(place: string): (ending: string, path: string) => stri
 }
 
 async function probeIngress({ ingress: { path }, completion }: InstanceSettings): Promise<string> {
-  await (await opendir(path)).close();
+  await requireListable(path);
   await access(path, constants.X_OK);
   if (completion.onSuccess === 'keep') return 'readable';
   await access(path, constants.W_OK).catch((cause: unknown) => {
@@ -180,7 +179,7 @@ async function previewFiles(settings: InstanceSettings, egresses: Egress[], stat
   const found = { count: 0, bytes: 0, examples: [] as Preview['examples'][number][] };
   const intake: Intake = {
     knows: () => false,
-    offer(path, { size, mtimeMs }) {
+    offer(path, { size, mtimeMs }): undefined {
       found.bytes += size;
       if (++found.count > EXAMPLES) return;
       for (const { destination, settings: to } of egresses) {

@@ -1,7 +1,7 @@
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { VERSION } from '../common/product.ts';
-import { Volumes } from '../engine/disk/volumes.ts';
+import { Volumes } from '../engine/volumes.ts';
 import type { Emit } from '../engine/events.ts';
 import { Budget } from '../engine/limits/budget.ts';
 import { Slots } from '../engine/limits/slots.ts';

@@ -1,11 +1,13 @@
-import { access, constants, opendir } from 'node:fs/promises';
+import { constants } from 'node:fs';
 import { messageOf } from '../common/errors.ts';
 import type { InstanceSettings } from '../config/settings.ts';
-import { answers } from '../engine/disk/answering.ts';
-import { NotMounted } from '../engine/disk/declared-mounts.ts';
-import { makeDirectory } from '../engine/disk/durable.ts';
-import type { Volumes } from '../engine/disk/volumes.ts';
+import type { Volumes } from '../engine/volumes.ts';
 import type { DirectoryRole } from '../engine/events.ts';
+import { access } from '../fs/calls.ts';
+import { NotMounted } from '../fs/declared-mounts.ts';
+import { makeDirectory } from '../fs/durable.ts';
+import { requireListable } from '../fs/real-paths.ts';
+import { NotAnswering } from '../fs/share.ts';
 
 export interface Directory {
   readonly role: DirectoryRole;
@@ -24,26 +26,21 @@ export function outputsOf({ egress, completion: { archiveDir, failedDir } }: Ins
   return outputs;
 }
 
-/** Asks all their directories at once, so that blocking calls can then avoid those that are silent. */
-export async function askDirectories(instances: readonly InstanceSettings[]): Promise<void> {
-  const directories = instances.flatMap((instance) => [instance.ingress, ...outputsOf(instance)]);
-  await Promise.all(directories.map(({ path }) => answers(path)));
-}
-
 /**
  * An ingress directory must be there to be listed. A spool and the others are made, and must be writable. An egress
- * that is not mounted is that destination's outage. Throws for such a spool, which no policy may start without.
+ * that is not mounted or hangs is that destination's outage. Throws for a spool that is not mounted, which no policy
+ * may start without.
  */
 export async function checkDirectories(instance: InstanceSettings, volumes: Volumes): Promise<Violation[]> {
   const violations: Violation[] = [];
   for (const { role, path } of [{ role: 'ingress' as const, path: instance.ingress.path }, ...outputsOf(instance)]) {
     try {
-      await volumes.requireReachable(path);
-      if (role === 'ingress' && !instance.ingress.records) await (await opendir(path)).close();
+      await volumes.requireMounted(path);
+      if (role === 'ingress' && !instance.ingress.records) await requireListable(path);
       else await makeDirectory(path);
       await access(path, constants.X_OK | (role === 'ingress' ? constants.R_OK : constants.W_OK));
     } catch (error) {
-      if (error instanceof NotMounted && role === 'egress') continue;
+      if ((error instanceof NotMounted || error instanceof NotAnswering) && role === 'egress') continue;
       if (error instanceof NotMounted && role === 'ingress' && instance.ingress.records) throw error;
       violations.push({ role, path, message: messageOf(error) });
     }

@@ -3,7 +3,7 @@ import { egressCredentials, type SecretReader } from '../common/secret.ts';
 import type { EgressSettings, S3Egress } from '../config/settings.ts';
 import { LocalDestination } from '../destinations/local.ts';
 import type { Destination, Egress } from '../engine/destination.ts';
-import type { Volumes } from '../engine/disk/volumes.ts';
+import type { Volumes } from '../engine/volumes.ts';
 import { destinationKey } from '../engine/queue/destination-key.ts';
 
 export interface EgressNeeds {

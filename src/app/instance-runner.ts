@@ -1,21 +1,20 @@
-import { realpath } from 'node:fs/promises';
 import { isDeepStrictEqual } from 'node:util';
 import pLimit from 'p-limit';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import { Denials } from '../engine/denials.ts';
-import { answers } from '../engine/disk/answering.ts';
-import { realPathOf } from '../engine/disk/volumes.ts';
 import { Instance, type Engine } from '../engine/instance.ts';
 import type { Disabled } from '../engine/status.ts';
+import { realpath } from '../fs/calls.ts';
+import { realPathOf } from '../fs/real-paths.ts';
 import type { Bus } from '../protocol/bus.ts';
 import { DirectorySource } from '../sources/directory/source.ts';
 import type { Handover } from '../sources/records/subscriber.ts';
 import type { ActiveAlarms } from './events.ts';
-import { askDirectories, checkDirectories, type Violation } from './directories.ts';
+import { checkDirectories, type Violation } from './directories.ts';
 import { openEgresses, type EgressNeeds } from './egress.ts';
-import { excludedDirectories, feedsAnother, findOverlap } from './config/overlaps.ts';
+import { excludedDirectories, feedsAnother, findOverlap, resolveDirectories } from './config/overlaps.ts';
 import { discardPartials } from './removed-destinations.ts';
 import { planInstance } from './config/plan.ts';
 import type { SharedFiles } from './shared-files.ts';
@@ -113,7 +112,6 @@ export class InstanceRunner {
   private async repointed(): Promise<boolean> {
     if (!(this.state instanceof Instance)) return false;
     const { root } = this.state.source;
-    if (!(await answers(this.settings.ingress.path))) return false;
     const [found] = await Promise.allSettled([realpath(this.settings.ingress.path)]);
     return found.status === 'fulfilled' && found.value !== root;
   }
@@ -138,7 +136,7 @@ export class InstanceRunner {
 
     // Links and mounts may have changed since the configuration was checked.
     const others = this.everyInstance().filter(({ id }) => id !== settings.id);
-    await askDirectories(others.filter(feedsAnother));
+    await resolveDirectories([settings, ...(feedsAnother(settings) ? others.filter(feedsAnother) : [])]);
     const overlap = findOverlap(settings, others);
     if (overlap) return { id: settings.id, reason: overlap };
 

@@ -4,7 +4,7 @@ import type { InstanceSettings } from '../config/settings.ts';
 import { undatedPart } from '../config/template.ts';
 import { LockedDestination, type Claim, type Lockable } from '../destinations/lock-file.ts';
 import type { Destination, Egress } from '../engine/destination.ts';
-import { exists } from '../engine/disk/durable.ts';
+import { existsSync } from '../fs/calls.ts';
 import { isSending, legOf } from '../engine/queue/record.ts';
 import { filesOf } from '../engine/queue/file-table.ts';
 import { isMidBatch } from '../sources/records/layout.ts';
@@ -33,7 +33,7 @@ export function withLockFiles(
       name: `${undatedPart(settings.prefix)}lock`,
       author: `file-replicator/${id}`,
       node: thingName,
-      pending: () => (exists(ingress.path) ? readdirSync(ingress.path).filter(isPending).sort() : []),
+      pending: () => (existsSync(ingress.path) ? readdirSync(ingress.path).filter(isPending).sort() : []),
       isMidBatch: () => isMidBatch(dirname(ingress.path)),
       watermark: () => watermarkOf(store, ['instance', id, 'records']).get('last'),
       claim: () => claims.get(key),

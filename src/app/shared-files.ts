@@ -1,14 +1,12 @@
-import { statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import type { Sharing } from '../engine/completion/hold.ts';
-import { isSilent } from '../engine/disk/answering.ts';
-import { realPathOf } from '../engine/disk/volumes.ts';
 import { isLeaving, type FileRecord } from '../engine/queue/record.ts';
 import { filesOf } from '../engine/queue/file-table.ts';
 import { sameVersion } from '../engine/version.ts';
+import { identityOf, realPathOf } from '../fs/real-paths.ts';
 import { Names, parentOf } from '../sources/directory/names.ts';
 import type { Store } from '../store/store.ts';
 import { textKey } from '../store/table.ts';
@@ -43,7 +41,7 @@ export class SharedFiles {
     try {
       const realRoot = realPathOf(ingress.path);
       names = new Names(ingress, realRoot, excludedDirectories(settings, this.stateDirectory));
-      root = this.spellingOf(realRoot);
+      root = this.spellingOf(ingress.path, realRoot);
     } catch (error) {
       log.debug(`${id}: cannot resolve its directories yet: ${messageOf(error)}`);
     }
@@ -65,10 +63,9 @@ export class SharedFiles {
     };
   }
 
-  private spellingOf(root: string): string {
-    const stats = isSilent(root) ? undefined : statSync(root, { throwIfNoEntry: false });
-    if (!stats) return root;
-    const identity = `${stats.dev}:${stats.ino}`;
+  private spellingOf(path: string, root: string): string {
+    const identity = identityOf(path);
+    if (!identity) return root;
     const known = this.roots.get(identity);
     if (known !== undefined && this.byRoot.get(known)?.size) return known;
     this.roots.set(identity, root);

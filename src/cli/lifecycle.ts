@@ -64,9 +64,9 @@ export function requireRunning({ supervisor }: Component): void {
 
 async function start(options: ComponentOptions): Promise<Component> {
   const { startComponent } = await import('../app/component.ts');
-  const { probeWritable } = await import('../engine/disk/volumes.ts');
+  const { probeWritable } = await import('../fs/real-paths.ts');
   try {
-    probeWritable(options.stateDirectory);
+    await probeWritable(options.stateDirectory);
   } catch (error) {
     const problem = `Cannot keep state in ${options.stateDirectory} (${messageOf(error)})`;
     throw new UsageError(`${problem}. Choose another directory with --state.`);

@@ -1,16 +1,15 @@
-import { closeSync, fstatSync, ftruncateSync, type Stats } from 'node:fs';
-import { chmod, readFile, statfs } from 'node:fs/promises';
+import type { Stats } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { codeOf, ignoreMissing, isDenied, isFull, messageOf } from '../common/errors.ts';
 import type { LocalEgress } from '../config/settings.ts';
 import { Fault, type Destination, type FaultKind, type Receipt, type Upload } from '../engine/destination.ts';
-import { requireAnswering } from '../engine/disk/answering.ts';
-import { fsync, rename, unlink } from '../engine/disk/calls.ts';
-import { ignoreModeless, openCopy, withStoredCopy } from '../engine/disk/copies.ts';
-import { requireDeclaredMounts } from '../engine/disk/declared-mounts.ts';
-import { flushDirectory, flushPath, makeDirectory, renameIfFree, statOf, writeAll } from '../engine/disk/durable.ts';
-import type { OpenFile } from '../engine/disk/open-file.ts';
-import { probeWritable, sameDirectory, type Volumes } from '../engine/disk/volumes.ts';
+import { ignoreModeless, openCopy, withStoredCopy } from '../engine/copies.ts';
+import type { OpenFile } from '../engine/payload/open-file.ts';
+import type { Volumes } from '../engine/volumes.ts';
+import * as disk from '../fs/calls.ts';
+import { NotMounted, requireDeclaredMounts } from '../fs/declared-mounts.ts';
+import { flushDirectory, flushPath, makeDirectory, renameIfFree, writeAll } from '../fs/durable.ts';
+import { findIdentity, probeWritable } from '../fs/real-paths.ts';
 import { PartFiles, type FileSystem, type PartFile, type PartWriter } from './part-file.ts';
 import { receiptOf } from './stored-object.ts';
 
@@ -47,11 +46,11 @@ export class LocalDestination implements Destination<PartFile> {
   send(upload: Upload<PartFile>): Promise<Receipt | 'taken'> {
     return this.guarded(async () => {
       const location = this.locate(upload.name);
-      if (upload.overwrite) occupant(location, upload);
-      const files = new LocalFiles(upload, this.settings.fsync, this.settings.fileMode, () => {
-        this.volumes.requireMounted(this.settings.path);
+      if (upload.overwrite) await occupant(location, upload);
+      const files = new LocalFiles(upload, this.settings.fsync, this.settings.fileMode, async () => {
+        await this.volumes.requireMounted(this.settings.path);
         // A prefix or a subfolder may lead onto a mount of its own.
-        requireDeclaredMounts(dirname(location));
+        await requireDeclaredMounts(dirname(location));
       });
       return (await this.parts.send(upload, location, files)) ? { location } : 'taken';
     });
@@ -60,7 +59,7 @@ export class LocalDestination implements Destination<PartFile> {
   compare(upload: Upload<PartFile>): Promise<Receipt | 'different'> {
     return this.guarded(async () => {
       const location = this.locate(upload.name);
-      const found = occupant(location, upload);
+      const found = await occupant(location, upload);
       if (!found?.isFile() || found.size !== upload.content.size) return 'different';
       // Whoever wrote it may not have got as far as flushing it.
       if (this.settings.fsync) await Promise.all([flushPath(location), flushDirectory(dirname(location))]);
@@ -71,23 +70,23 @@ export class LocalDestination implements Destination<PartFile> {
   }
 
   discard({ path }: PartFile): Promise<void> {
-    return this.guarded(() => unlink(path).catch(ignoreMissing));
+    return this.guarded(() => disk.unlink(path).catch(ignoreMissing));
   }
 
   probe(): Promise<string> {
-    return this.guarded(() => {
-      requireDeclaredMounts(this.settings.path);
-      return Promise.resolve(probeWritable(this.settings.path));
+    return this.guarded(async () => {
+      await requireDeclaredMounts(this.settings.path);
+      return probeWritable(this.settings.path);
     });
   }
 
   read(name: string): Promise<string | undefined> {
-    return this.guarded(() => readFile(this.locate(name), 'utf8').catch(ignoreMissing));
+    return this.guarded(() => disk.readText(this.locate(name)).catch(ignoreMissing));
   }
 
   remove(name: string): Promise<void> {
     return this.guarded(async () => {
-      await unlink(this.locate(name)).catch(ignoreMissing);
+      await disk.unlink(this.locate(name)).catch(ignoreMissing);
       if (this.settings.fsync) await flushDirectory(dirname(this.locate(name)));
     });
   }
@@ -98,10 +97,10 @@ export class LocalDestination implements Destination<PartFile> {
 
   private async guarded<Result>(action: () => Promise<Result>): Promise<Result> {
     try {
-      await requireAnswering(this.settings.path);
-      this.volumes.requireMounted(this.settings.path);
+      await this.volumes.requireMounted(this.settings.path);
       return await action();
     } catch (error) {
+      if (error instanceof NotMounted) throw new Fault('outage', error.message, { cause: error });
       const code = codeOf(error);
       if (code === undefined) throw error;
       throw new Fault(FAULTS_OF_A_FILE[code] ?? 'outage', messageOf(error), { cause: error, denied: isDenied(error) });
@@ -114,23 +113,23 @@ class LocalFiles implements FileSystem {
     private readonly upload: Upload,
     private readonly durable: boolean,
     private readonly mode: number | undefined,
-    private readonly requireMounted: () => void,
+    private readonly requireMounted: () => Promise<void>,
   ) {}
 
-  exists(path: string): boolean {
-    return occupant(path, this.upload) !== undefined;
+  async exists(path: string): Promise<boolean> {
+    return (await occupant(path, this.upload)) !== undefined;
   }
 
   async open({ path, length }: PartFile, fresh: boolean): Promise<PartWriter> {
-    this.requireMounted();
+    await this.requireMounted();
     await makeDirectory(dirname(path));
     const descriptor = await openCopy(path, this.upload.content);
     let position = 0;
     try {
-      if (length > 0 && fstatSync(descriptor).size >= length) position = length;
-      if (!fresh) ftruncateSync(descriptor, position);
+      if (length > 0 && (await disk.fstat(descriptor)).size >= length) position = length;
+      if (!fresh) await disk.ftruncate(descriptor, position);
     } catch (error) {
-      closeSync(descriptor);
+      disk.close(descriptor);
       throw error;
     }
     return {
@@ -140,10 +139,10 @@ class LocalFiles implements FileSystem {
           await writeAll(descriptor, chunk, position);
           position += chunk.length;
         }, range);
-        if (this.durable) await fsync(descriptor);
+        if (this.durable) await disk.fsync(descriptor);
       },
-      salvage: () => fsync(descriptor).then(() => position),
-      close: () => closeSync(descriptor),
+      salvage: () => disk.fsync(descriptor).then(() => position),
+      close: () => disk.closeWritten(descriptor),
     };
   }
 
@@ -156,17 +155,17 @@ class LocalFiles implements FileSystem {
   }
 
   async publish(part: string, path: string): Promise<boolean> {
-    if (this.mode !== undefined) await chmod(part, this.mode).catch(ignoreModeless);
+    if (this.mode !== undefined) await disk.chmod(part, this.mode).catch(ignoreModeless);
     // The volume may have gone since the transfer began, and a copy on its bare mount point is no delivery.
-    this.requireMounted();
-    if (this.upload.overwrite) await rename(part, path);
+    await this.requireMounted();
+    if (this.upload.overwrite) await disk.rename(part, path);
     else if (!(await renameIfFree(part, path))) return false;
     if (this.durable) await flushDirectory(dirname(path));
     return true;
   }
 
   remove(path: string): Promise<void> {
-    return unlink(path).catch(ignoreMissing);
+    return disk.unlink(path).catch(ignoreMissing);
   }
 
   isFull(error: unknown): boolean {
@@ -175,16 +174,17 @@ class LocalFiles implements FileSystem {
 
   async freeBytes(directory: string): Promise<number | undefined> {
     // Some FUSE file systems refuse the call or report no blocks. Writing will tell.
-    const volume = await statfs(directory).catch(() => undefined);
+    const volume = await disk.statfs(directory).catch(() => undefined);
     // The blocks kept for root count too: a file that might fit must be tried.
     return volume?.blocks ? volume.bfree * volume.bsize : undefined;
   }
 }
 
 /** What is at a final name. If a link or a bind mount makes that the source itself, it must never pass for a copy. */
-function occupant(location: string, { content }: Upload): Stats | undefined {
-  const stats = statOf(location);
-  if (stats && stats.ino === statOf(content.path)?.ino && sameDirectory(dirname(location), dirname(content.path))) {
+async function occupant(location: string, { content }: Upload): Promise<Stats | undefined> {
+  const stats = await disk.lstat(location);
+  if (!stats || stats.ino !== (await disk.lstat(content.path))?.ino) return stats;
+  if ((await findIdentity(dirname(location))) === (await findIdentity(dirname(content.path)))) {
     throw new Fault('permanent', `${location} is the source file itself`);
   }
   return stats;

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { posix } from 'node:path';
 import { Fault, type Range, type Upload } from '../engine/destination.ts';
-import { fitName } from '../engine/disk/names.ts';
+import { fitName } from '../fs/names.ts';
 import { NameLocks, type LockDirectories } from './name-lock.ts';
 import { progressSaver, shrink } from './checkpoints.ts';
 import type { Caller } from './pool.ts';

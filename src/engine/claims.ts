@@ -1,8 +1,6 @@
-import { renameSync } from 'node:fs';
 import { basename } from 'node:path';
-import { osPath } from '../fs/byte-names.ts';
+import * as disk from '../fs/calls.ts';
 import { textKey, type Table } from '../store/table.ts';
-import { statOf } from './disk/durable.ts';
 import { claimedPath, unclaimedPath, type Listed } from './source.ts';
 import { versionOf } from './version.ts';
 
@@ -42,10 +40,10 @@ export function canClaim(path: string): boolean {
 }
 
 /** Renames the file, and returns it as it is there. That is a later version if the producer was quicker. */
-export function claim(root: string, path: string, id: number): Listed | undefined {
+export async function claim(root: string, path: string, id: number): Promise<Listed | undefined> {
   const claimed = claimedPath(path, id);
-  renameSync(osPath(`${root}/${path}`), osPath(`${root}/${claimed}`));
-  const stats = statOf(`${root}/${claimed}`);
+  await disk.renameInPlace(`${root}/${path}`, `${root}/${claimed}`);
+  const stats = await disk.lstat(`${root}/${claimed}`);
   return stats && { path: claimed, version: versionOf(stats) };
 }
 

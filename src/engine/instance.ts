@@ -3,6 +3,7 @@ import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { atMost } from '../common/wait.ts';
 import type { InstanceSettings } from '../config/settings.ts';
+import { lstat } from '../fs/calls.ts';
 import type { Schedule } from '../schedule/schedule.ts';
 import { instanceTable, type InstanceTable } from '../store/keys.ts';
 import type { Store } from '../store/store.ts';
@@ -12,9 +13,8 @@ import { CompletionRunner } from './completion/runner.ts';
 import { Counters } from './counters.ts';
 import { Denials } from './denials.ts';
 import type { Egress } from './destination.ts';
-import { statOf } from './disk/durable.ts';
-import { SpaceWatch } from './disk/space.ts';
-import type { Volumes } from './disk/volumes.ts';
+import { SpaceWatch } from './space.ts';
+import type { Volumes } from './volumes.ts';
 import type { Emit } from './events.ts';
 import { QueueIntake } from './intake.ts';
 import type { JobHost } from './jobs/host.ts';
@@ -77,6 +77,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
   readonly space: SpaceWatch;
   readonly completion: CompletionRunner;
   requests: Requests | undefined;
+  mounted = true;
   private readonly life = new AbortController();
   readonly stopping = this.life.signal;
   private readonly denials: Denials;
@@ -179,17 +180,6 @@ export class Instance implements InstanceControl, Gated, JobHost {
     return !this.settling && this.completion.idle && !this.intake.sweeping && this.lanes.every((lane) => lane.drained);
   }
 
-  /** Files that are only out of reach must not fail their jobs. */
-  get mounted(): boolean {
-    try {
-      this.engine.volumes.requireMounted(this.settings.ingress.path);
-      return true;
-    } catch (error) {
-      this.denials.report('ingress', this.source.root, messageOf(error));
-      return false;
-    }
-  }
-
   async start(): Promise<void> {
     await this.queue.open();
     this.ticker = setInterval(() => this.tick(), TICK_MS);
@@ -265,9 +255,9 @@ export class Instance implements InstanceControl, Gated, JobHost {
       (record) => exhaustionOf(record) !== undefined && (only === undefined || only === publicPath(record.path)),
     );
     // It was ready once, and any marker went when it did.
-    const quarantined = await this.completion.quarantine.release(only, (path) => {
-      const stats = statOf(`${this.source.root}/${path}`);
-      if (stats) this.intake.offer(path, versionOf(stats), Date.now());
+    const quarantined = await this.completion.quarantine.release(only, async (path) => {
+      const stats = await lstat(`${this.source.root}/${path}`);
+      if (stats) await this.intake.offer(path, versionOf(stats), Date.now());
     });
     await this.engine.store.commit();
     return exhausted + quarantined;
@@ -289,8 +279,15 @@ export class Instance implements InstanceControl, Gated, JobHost {
     return this.completion.deferIfBusy(path, this.queue.get(path));
   }
 
-  requireReachable(): Promise<void> {
-    return this.intake.requireMounted();
+  async requireReachable(): Promise<void> {
+    try {
+      await this.engine.volumes.requireMounted(this.settings.ingress.path);
+      this.mounted = true;
+    } catch (error) {
+      this.mounted = false;
+      this.denials.report('ingress', this.source.root, messageOf(error));
+      throw error;
+    }
   }
 
   serve(requests: Requests): void {
@@ -341,6 +338,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
     for (const lane of this.lanes) lane.tick(TICK_MS);
     this.followGate();
     if (++this.ticks % TICKS_PER_UPKEEP > 0) return;
+    if (!this.mounted) void Promise.allSettled([this.requireReachable()]);
     this.intake.closedFiles.expire(now - this.settings.completion.writerGrace);
     // A single pass ends with its own account.
     if (this.engine.watch) this.noticeLog.update(this.notices);

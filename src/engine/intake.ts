@@ -2,6 +2,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { isDenied, isMissing, messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import type { InstanceSettings } from '../config/settings.ts';
+import { lstat } from '../fs/calls.ts';
 import type { Store } from '../store/store.ts';
 import type { Table } from '../store/table.ts';
 import { canClaim, claim, ReusedNames } from './claims.ts';
@@ -10,8 +11,7 @@ import type { Sharing } from './completion/hold.ts';
 import type { CompletionRunner } from './completion/runner.ts';
 import type { Counters } from './counters.ts';
 import type { Denials } from './denials.ts';
-import { statOf } from './disk/durable.ts';
-import type { Volumes } from './disk/volumes.ts';
+import type { Volumes } from './volumes.ts';
 import type { Emit } from './events.ts';
 import { checkpointOf } from './queue/leg.ts';
 import type { Queue } from './queue/queue.ts';
@@ -29,7 +29,10 @@ interface Dependencies {
   readonly table: <Value>(name: 'closedFiles' | 'reusedNames') => Table<Value>;
   readonly queue: Queue;
   readonly source: () => Pick<Source, 'root' | 'recheck' | 'removed' | 'writing'>;
-  readonly completion: () => Pick<CompletionRunner, 'deferIfBusy' | 'reconsider' | 'reclaim' | 'quarantine'>;
+  readonly completion: () => Pick<
+    CompletionRunner,
+    'deferIfBusy' | 'deferIfSetAside' | 'reconsider' | 'reclaim' | 'quarantine'
+  >;
   /** A file found now would only wait, at every destination. */
   readonly backedUp: () => boolean;
   readonly volumes: Volumes;
@@ -44,9 +47,13 @@ interface Dependencies {
 export class QueueIntake implements LiveIntake {
   readonly closedFiles: ClosedFileTable;
   lastScan: ScanReport | undefined;
-  sweeping: Promise<void> | undefined;
   /** The files that the last scan found not ready, less those that have settled since. */
   notReady = 0;
+  private sweep: Promise<void> | undefined;
+  /** Checks whether a file has vanished. */
+  private readonly checks = new Set<Promise<void>>();
+  /** Paths whose offer waits for the disk. */
+  private readonly offering = new Set<string>();
   private scannedAt = 0;
   private discovered = 0;
   private readonly reusedNames: ReusedNames;
@@ -66,6 +73,11 @@ export class QueueIntake implements LiveIntake {
     return this.lost && performance.now() - this.lost.at < SHOW_SUPERSEDED_MS ? this.lost : undefined;
   }
 
+  /** Present while records are being compared with the disk. */
+  get sweeping(): Promise<unknown> | undefined {
+    return this.checks.size > 0 ? Promise.all([this.sweep, ...this.checks]) : this.sweep;
+  }
+
   get backedUp(): boolean {
     return this.dependencies.backedUp();
   }
@@ -75,20 +87,16 @@ export class QueueIntake implements LiveIntake {
     return queue.covers(queue.get(path), version);
   }
 
-  offer(path: string, version: Version, foundAt: number): void {
-    const { queue, completion, emit } = this.dependencies;
-    const earlier = queue.get(path);
-    if (completion().deferIfBusy(path, earlier) || queue.covers(earlier, version)) return;
-    const change = earlier && changeOf(earlier.version, version);
-    if (earlier && change !== 'touched') this.noteChange(earlier, change === 'replaced');
-    const claimed = this.claims(path) && !this.carriesOn(earlier, change) && this.claim({ path, version });
-    if (claimed && earlier) queue.apply(earlier, { type: earlier.state === 'confirmed' ? 'removed' : 'vanished' });
-    const file = queue.newVersion(claimed || { path, version }, foundAt);
-    queue.enter(claimed ? undefined : earlier, { type: 'offered', file });
-    if (change === 'touched') return;
-    this.discovered++;
-    if (foundAt <= this.scannedAt && this.notReady > 0) this.notReady--;
-    emit({ type: 'file-ready', context: { path: publicPath(path), size: version.size } });
+  offer(path: string, version: Version, foundAt: number): Promise<void> | undefined {
+    const earlier = this.dependencies.queue.get(path);
+    if (this.offering.has(path) || !this.isWanted({ path, version }, earlier)) return undefined;
+    if (!earlier && !this.claims(path)) {
+      this.enqueue({ path, version }, foundAt, undefined);
+      this.announce({ path, version }, foundAt);
+      return undefined;
+    }
+    this.offering.add(path);
+    return this.offerSuccessor({ path, version }, foundAt, earlier).finally(() => this.offering.delete(path));
   }
 
   claims(path: string): boolean {
@@ -131,7 +139,7 @@ export class QueueIntake implements LiveIntake {
   }
 
   requireMounted(): Promise<void> {
-    return this.dependencies.volumes.requireReachable(this.dependencies.settings().ingress.path);
+    return this.dependencies.volumes.requireMounted(this.dependencies.settings().ingress.path);
   }
 
   scanned(report: ScanReport): void {
@@ -153,28 +161,65 @@ export class QueueIntake implements LiveIntake {
     const awaiting = queue.totals.count('queued');
     if (discovered > 0) emit({ type: 'scan-complete', context: { discovered, awaiting } });
 
-    this.sweeping ??= this.sweep(report)
+    this.sweep ??= this.forgetVanished(report)
       .catch((error: unknown) => log.debug(`${settings().id}: cannot sweep: ${messageOf(error)}`))
-      .finally(() => (this.sweeping = undefined));
+      .finally(() => (this.sweep = undefined));
   }
 
   /** The file is not as its record says. */
   outdated(record: FileRecord): void {
     const { queue, source, emit } = this.dependencies;
     const { path } = record;
-    if (this.isGone(path)) {
-      if (!queue.apply(record, { type: 'vanished' })) return;
-      emit({ type: 'file-vanished', context: { path: publicPath(path) } });
-    } else {
-      queue.apply(record, { type: 'changed' });
-      source().recheck(path);
-    }
+    queue.apply(record, { type: 'changed' });
+    source().recheck(path);
+    const check: Promise<void> = this.forgetIfGone(record).then((forgotten) => {
+      this.checks.delete(check);
+      if (forgotten) emit({ type: 'file-vanished', context: { path: publicPath(path) } });
+    });
+    this.checks.add(check);
   }
 
   /** Where a later version overwrites an earlier one, sending them all could leave an old one in place. */
   private get mayClaim(): boolean {
     const { ingress, egress, completion } = this.dependencies.settings();
     return completion.onSuccess !== 'keep' && !ingress.records && egress.every((to) => to.onExisting !== 'overwrite');
+  }
+
+  private isWanted({ path, version }: Listed, record: FileRecord | undefined): boolean {
+    const { queue, completion } = this.dependencies;
+    return !completion().deferIfBusy(path) && !queue.covers(record, version);
+  }
+
+  /** Offers a file whose name was used before, or may be again. The queue can move on during each wait for the disk. */
+  private async offerSuccessor(found: Listed, foundAt: number, known: FileRecord | undefined): Promise<void> {
+    const { queue, completion } = this.dependencies;
+    const { path, version } = found;
+    if (known && (await completion().deferIfSetAside(known))) return;
+    const change = known && changeOf(known.version, version);
+    const claimable = this.claims(path) && !(await this.carriesOn(known, change));
+    const earlier = queue.get(path);
+    if (!this.isWanted(found, earlier)) return;
+    if (earlier && change !== 'touched') this.noteChange(earlier, change === 'replaced');
+
+    const claimed = claimable ? await this.claim(found) : undefined;
+    const replaced = claimed && earlier && queue.current(earlier);
+    if (replaced) queue.apply(replaced, { type: replaced.state === 'confirmed' ? 'removed' : 'vanished' });
+    const file = claimed ?? found;
+    const record = queue.get(file.path);
+    if (!this.isWanted(file, record)) return;
+    this.enqueue(file, foundAt, record);
+    if (change !== 'touched') this.announce(found, foundAt);
+  }
+
+  private enqueue(file: Listed, foundAt: number, earlier: FileRecord | undefined): void {
+    const { queue } = this.dependencies;
+    queue.enter(earlier, { type: 'offered', file: queue.newVersion(file, foundAt) });
+  }
+
+  private announce({ path, version }: Listed, foundAt: number): void {
+    this.discovered++;
+    if (foundAt <= this.scannedAt && this.notReady > 0) this.notReady--;
+    this.dependencies.emit({ type: 'file-ready', context: { path: publicPath(path), size: version.size } });
   }
 
   /** Growth can be an append or a longer rewrite, so it proves no loss, but the next version may be one. */
@@ -185,19 +230,19 @@ export class QueueIntake implements LiveIntake {
   }
 
   /** Whether the file should keep its name, since it adds to what was sent of it or may still be written. */
-  private carriesOn(earlier: FileRecord | undefined, change: Change | undefined): boolean {
+  private async carriesOn(earlier: FileRecord | undefined, change: Change | undefined): Promise<boolean> {
     if (!earlier || change === 'replaced') return false;
     const source = this.dependencies.source();
     if (Object.values(earlier.legs).some((leg) => leg?.delivery ?? checkpointOf(leg))) return true;
-    const stats = statOf(`${source.root}/${earlier.path}`);
+    const stats = await lstat(`${source.root}/${earlier.path}`);
     return !stats || source.writing(earlier.path, stats) !== 'closed';
   }
 
   /** If the file cannot be moved, it is queued where it is. */
-  private claim({ path, version }: Listed): Listed | undefined {
+  private async claim({ path, version }: Listed): Promise<Listed | undefined> {
     const { source, queue, settings } = this.dependencies;
     try {
-      const claimed = claim(source().root, path, queue.totals.nextId());
+      const claimed = await claim(source().root, path, queue.totals.nextId());
       if (!settings().ingress.claim) this.reusedNames.add(path);
       if (claimed && claimed.version.ino !== version.ino) this.superseded(path, version);
       source()
@@ -211,32 +256,35 @@ export class QueueIntake implements LiveIntake {
   }
 
   /** Nothing else would notice that a file at rest has been taken away. */
-  private async sweep({ seen, notReady }: ScanReport): Promise<void> {
+  private async forgetVanished({ seen, notReady }: ScanReport): Promise<void> {
     const { queue } = this.dependencies;
     const { totals } = queue;
     const atRest = totals.count('kept', 'changed', 'exhausted');
     if (atRest > 0 && atRest + totals.count('queued', 'failed', 'cleanup_failed') > seen - notReady) {
       await this.requireMounted();
-      await queue.walk((record) => {
-        const { state, path } = record;
-        const resting = state === 'kept' || state === 'changed' || state === 'exhausted';
-        if (resting && this.isGone(path)) queue.apply(record, { type: 'vanished' });
-      });
+      await queue.walk((record) => isAtRest(record) && this.forgetIfGone(record));
     }
     await this.dependencies.completion().quarantine.prune();
   }
 
-  /** False when in doubt: a file that is only out of reach must not be sent again on its return. */
-  private isGone(path: string): boolean {
+  /** Not when in doubt: a file that is only out of reach must not be sent again on its return. Never rejects. */
+  private async forgetIfGone(record: FileRecord): Promise<boolean> {
+    const { queue, source } = this.dependencies;
+    const { path } = record;
     try {
-      if (statOf(`${this.dependencies.source().root}/${path}`)?.isFile()) return false;
-      this.dependencies.volumes.requireMounted(this.dependencies.settings().ingress.path);
-      return true;
+      if ((await lstat(`${source().root}/${path}`))?.isFile()) return false;
+      await this.requireMounted();
+      const current = queue.current(record);
+      return current !== undefined && isAtRest(current) && queue.apply(current, { type: 'vanished' });
     } catch (error) {
       log.debug(`Cannot tell whether ${path} is gone: ${messageOf(error)}`);
       return false;
     }
   }
+}
+
+function isAtRest({ state }: FileRecord): boolean {
+  return state === 'kept' || state === 'changed' || state === 'exhausted';
 }
 
 type Change = 'touched' | 'grew' | 'replaced';

@@ -7,8 +7,6 @@ import type { Version } from './version.ts';
 export interface Source {
   /** The real path of the directory. */
   readonly root: string;
-  /** Whether scans have met only file systems that cannot hang on a peer. */
-  readonly local: boolean;
   /** Whether files have been seen that should become ready by the passing of time alone. */
   readonly settling: boolean;
   /** Present if the files are made from a stream of messages. */
@@ -92,7 +90,7 @@ export interface Intake {
   /** Whether this very version is queued or dealt with already. A scan asks once for each file that it may send. */
   knows(path: string, version: Version): boolean;
   /** Queues a ready file. Files are sent in order of `foundAt` (epoch ms; one value for a whole scan), then of mtime. */
-  offer(path: string, version: Version, foundAt: number): void;
+  offer(path: string, version: Version, foundAt: number): Promise<void> | undefined;
   /** Resolves when the queue can take more. A source waits for it between batches. */
   room(): Promise<void>;
   /** Takes charge of a file whose name passes `isSetAside`. Never rejects. */

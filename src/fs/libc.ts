@@ -1,7 +1,7 @@
 /** The few Linux system calls that Node does not offer. */
 import { closeSync, constants, openSync } from 'node:fs';
 import { constants as os } from 'node:os';
-import { getSystemErrorName } from 'node:util';
+import { getSystemErrorName, promisify } from 'node:util';
 import koffi from 'koffi';
 import { codeOf } from '../common/errors.ts';
 
@@ -11,6 +11,8 @@ const F_RDLCK = 0;
 const POSIX_FADV_DONTNEED = 4;
 const AT_FDCWD = -100;
 const RENAME_NOREPLACE = 1;
+/** Called by number, since glibc before 2.30 has no function for it. */
+const SYS_GETDENTS64 = process.arch === 'arm64' ? 61 : 217;
 const O_CLOEXEC = 0o2000000;
 
 type Call<Args extends unknown[]> = (...args: Args) => number;
@@ -23,8 +25,18 @@ function declare<Args extends unknown[]>(prototype: string): Call<Args> {
   return (...args) => (call ??= koffi.load(null).func(prototype) as Call<Args>)(...args);
 }
 
+/** As `declare`, for a call that is made in the thread pool. */
+function declarePooled<Args extends unknown[]>(prototype: string): (...args: Args) => Promise<number> {
+  let call: ((...args: Args) => Promise<number>) | undefined;
+  return (...args) => (call ??= promisify(koffi.load(null).func(prototype).async) as NonNullable<typeof call>)(...args);
+}
+
 const fcntl = declare<[number, number, number]>('int fcntl(int, int, int)');
-const fadvise = declare<[number, number, number, number]>('int posix_fadvise(int, int64_t, int64_t, int)');
+const FADVISE = 'int posix_fadvise(int, int64_t, int64_t, int)';
+const fadvise = declare<[number, number, number, number]>(FADVISE);
+const fadviseInPool = declarePooled<[number, number, number, number]>(FADVISE);
+const getEntries = declarePooled<[number, number, Buffer, number]>('long syscall(long, long, void *, size_t)');
+const exit = declare<[number]>('void _exit(int)');
 const read = declare<[number, Buffer, number]>('long read(int, void *, size_t)');
 const renameAt = declare<[number, Buffer, number, Buffer, number]>(
   'int renameat2(int, const void *, int, const void *, uint32_t)',
@@ -56,6 +68,29 @@ export function tryRenameExclusive(from: string | Buffer, to: string | Buffer): 
 export function dropCache(descriptor: number): void {
   const errno = IS_LINUX ? fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED) : 0;
   if (errno !== 0) throw systemError('posix_fadvise', errno);
+}
+
+export async function dropCacheInPool(descriptor: number): Promise<void> {
+  const errno = await fadviseInPool(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+  if (errno !== 0) throw systemError('posix_fadvise', errno);
+}
+
+/** The next names of an open directory, in the thread pool. `type` is as in `S_IFMT`, or 0 if the server did not say. */
+export async function readEntries(descriptor: number): Promise<{ name: Buffer; type: number }[]> {
+  const buffer = Buffer.allocUnsafe(8192);
+  const length = await getEntries(SYS_GETDENTS64, descriptor, buffer, buffer.length);
+  // The cause stays in the other thread's errno.
+  if (length < 0) throw systemError('getdents64', os.errno.EIO);
+  const entries = [];
+  for (let at = 0; at < length; at += buffer.readUInt16LE(at + 16)) {
+    entries.push({ name: buffer.subarray(at + 19, buffer.indexOf(0, at + 19)), type: buffer.readUInt8(at + 18) << 12 });
+  }
+  return entries;
+}
+
+/** Ends the process without waiting for its threads. */
+export function exitAtOnce(code: number): void {
+  exit(code);
 }
 
 /**

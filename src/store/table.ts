@@ -44,13 +44,14 @@ export class Table<Value> {
   }
 
   /** Visits every entry with its current value, in bounded memory and without holding up the event loop. */
-  async walk(visit: (value: Value, key: string) => void, signal?: AbortSignal): Promise<void> {
+  async walk(visit: (value: Value, key: string) => unknown, signal?: AbortSignal): Promise<void> {
     await this.store.commit();
     for (let after: string | undefined; !signal?.aborted;) {
       const entries = this.store.page(this.prefix, { after, limit: WALK_PAGE });
       for (const { key } of entries) {
         const value = this.get(key);
-        if (value !== undefined) visit(value, key);
+        const visiting = value === undefined ? undefined : visit(value, key);
+        if (visiting instanceof Promise) await visiting;
       }
       if (entries.length < WALK_PAGE) return;
       after = entries.at(-1)?.key;

@@ -1,7 +1,6 @@
-import { stat } from 'node:fs/promises';
 import { atMost } from '../common/wait.ts';
 import type { Settings } from '../config/settings.ts';
-import { answers } from '../engine/disk/answering.ts';
+import { stat } from '../fs/calls.ts';
 import type { Connectivity } from '../protocol/envelope.ts';
 
 const PATIENCE_MS = 2000;
@@ -29,7 +28,6 @@ function lookOnce(path: string): Promise<boolean> {
 }
 
 async function isDirectory(path: string): Promise<boolean> {
-  if (!(await answers(path))) return false;
-  const [look] = await Promise.allSettled([stat(path)]);
+  const [look] = await Promise.allSettled([Promise.resolve(path).then(stat)]);
   return look.status === 'fulfilled' && look.value.isDirectory();
 }

@@ -2,13 +2,13 @@ import { rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { Fault } from '../../src/engine/destination.ts';
-import * as durable from '../../src/engine/disk/durable.ts';
+import * as durable from '../../src/fs/durable.ts';
 import { gate, noise, rig, tapWire } from '../support/rig.ts';
 import { listTree } from '../support/scratch.ts';
 
 const MIB = 1024 * 1024;
 const disk = vi.hoisted(() => ({ free: undefined as (() => number) | undefined }));
-vi.mock('node:fs/promises', async (original) => ({
+vi.mock('../../src/fs/calls.ts', async (original) => ({
   ...(await original<object>()),
   statfs: async () => ({ bsize: 1, blocks: disk.free ? 1e9 : 0, bfree: disk.free?.(), bavail: 1e9 }),
 }));

@@ -1,41 +1,51 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { CompletionRunner } from '../../src/engine/completion/runner.ts';
+import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import * as removals from '../../src/engine/completion/remove.ts';
+import * as runners from '../../src/engine/completion/runner.ts';
 import { Fault } from '../../src/engine/destination.ts';
-import { Volumes } from '../../src/engine/disk/volumes.ts';
-import { Queue } from '../../src/engine/queue/queue.ts';
-import { FileTable } from '../../src/engine/queue/file-table.ts';
-import { DirectorySource } from '../../src/sources/directory/source.ts';
-import { Store } from '../../src/store/store.ts';
+import * as disk from '../../src/fs/calls.ts';
+import * as declared from '../../src/fs/declared-mounts.ts';
 import { gate, rig, tapWire } from '../support/rig.ts';
 import { listTree, readTree, writeTree } from '../support/scratch.ts';
 
+const { removeIfUnchanged } = removals;
+const { CompletionRunner } = runners;
+const { rename } = disk;
+
+afterEach(() => vi.restoreAllMocks());
+
 /** Runs `action` once, when a file is about to be renamed aside or just has been. */
 function whenRemoving(moment: 'before' | 'aside', action: (path: string) => unknown) {
-  const { pin } = FileTable.prototype;
-  const { writing } = DirectorySource.prototype;
-  let root = '';
-  const spies = [
-    vi.spyOn(DirectorySource.prototype, 'watch').mockImplementationOnce(function (this: DirectorySource) {
-      root = this.root;
-      return this.watch();
-    }),
-    vi.spyOn(FileTable.prototype, 'pin').mockImplementation(function (this: FileTable, record) {
-      pin.call(this, record);
-      if (moment === 'before' && record.state === 'confirmed') act(record.path);
-    }),
-    vi.spyOn(DirectorySource.prototype, 'writing').mockImplementation(function (this: DirectorySource, ...args) {
-      if (moment === 'aside' && args[0].endsWith('.fr-aside')) act(args[0]);
-      return writing.apply(this, args);
-    }),
-  ];
-  const restore = () => spies.forEach((spy) => spy.mockRestore());
+  const spy =
+    moment === 'before'
+      ? vi.spyOn(removals, 'removeIfUnchanged').mockImplementation((dependencies, batch, dispose) => {
+          act(join(dependencies.source.root, batch[0]!.record.path));
+          return removeIfUnchanged(dependencies, batch, dispose);
+        })
+      : vi.spyOn(disk, 'rename').mockImplementation(async (from, to) => {
+          await rename(from, to);
+          if (to.endsWith('.fr-aside')) act(to);
+        });
   function act(path: string) {
-    restore();
-    action(join(root, path));
+    spy.mockRestore();
+    action(path);
   }
-  onTestFinished(restore);
+}
+
+/** The next instance to start takes up no completion until the returned function is called. */
+function delayCompletion() {
+  let resume!: () => void;
+  vi.spyOn(runners, 'CompletionRunner').mockImplementationOnce(function (dependencies) {
+    const runner = new CompletionRunner(dependencies);
+    const refresh = vi.spyOn(runner, 'refresh').mockReturnValue();
+    resume = () => {
+      refresh.mockRestore();
+      runner.refresh();
+    };
+    return runner;
+  });
+  return () => resume();
 }
 
 function otherFileSystem() {
@@ -47,22 +57,22 @@ function otherFileSystem() {
 describe('a source is removed', () => {
   it('only when its confirmation is on disk', async () => {
     const component = rig();
-    const disk = gate();
-    const delivered = Queue.prototype.applyToLeg;
-    const spy = vi.spyOn(Queue.prototype, 'applyToLeg').mockImplementation(function (this: Queue, ...args) {
+    const flush = gate();
+    const { store } = (await component.start()).component();
+    const { queue } = component.running();
+    const apply = queue.apply.bind(queue);
+    vi.spyOn(queue, 'apply').mockImplementation((record, event) => {
       // Each commit waits for the one before it.
-      if (args[2].type === 'delivered')
-        Object.assign(component.component().store as Store, { lastCommit: disk.opened, nextCommit: undefined });
-      delivered.apply(this, args);
+      const delivered = event.type === 'leg' && event.event.type === 'delivered';
+      if (delivered) Object.assign(store, { lastCommit: flush.opened, nextCommit: undefined });
+      return apply(record, event);
     });
-    onTestFinished(() => spy.mockRestore());
     let confirmedOnDisk: boolean | undefined;
-    whenRemoving('before', () => (confirmedOnDisk = component.component().store.settled));
+    whenRemoving('before', () => (confirmedOnDisk = store.settled));
     component.drop({ a: 'a' });
-    await component.start();
     await expect.poll(() => component.eventsOf('replication-completed')).toHaveLength(1);
     expect(listTree(component.inbox)).toEqual(['a']);
-    disk.open();
+    flush.open();
     await component.drained();
     expect(confirmedOnDisk).toBe(true);
   });
@@ -171,10 +181,9 @@ describe('nothing is lost when a file', () => {
     const component = rig({ ingress: { readiness: { strategy: 'marker' } } });
     await cutPowerInRemoval(component, { a: 'one', 'a.done': '' });
     component.drop({ a: 'two', 'a.done': '' });
-    const late = vi.spyOn(CompletionRunner.prototype, 'refresh').mockReturnValue();
+    const resume = delayCompletion();
     await (await component.start()).running().scan();
-    late.mockRestore();
-    component.running().refresh();
+    resume();
     await component.drained();
     expect(Object.values(readTree(component.outbox)).sort()).toEqual(['one', 'two']);
   });
@@ -217,15 +226,32 @@ describe('archive', () => {
   it('that is unmounted while a file is copied there gets nothing, and the source stays', async () => {
     const archiveDir = otherFileSystem();
     const component = rig({ completion: { onSuccess: 'archive', archiveDir }, retry: { maxAttempts: 1 } });
-    const mounted = vi.spyOn(Volumes.prototype, 'requireMounted').mockImplementation((directory) => {
+    vi.spyOn(declared, 'requireDeclaredMounts').mockImplementation(async (directory) => {
       if (directory === archiveDir && listTree(archiveDir).length > 0) throw new Fault('outage', 'It is not mounted');
     });
-    onTestFinished(() => mounted.mockRestore());
     component.drop({ a: 'a' });
     await component.start();
     await expect.poll(() => component.eventsOf('file-cleanup-failed')).toHaveLength(1);
     await component.stop();
     expect([listTree(archiveDir), listTree(component.inbox)]).toEqual([[], ['a']]);
+  });
+
+  it.each([
+    { role: 'ingress', readOnly: 'data-in' },
+    { role: 'archive', readOnly: 'data' },
+  ])('`data` beside the ingress `data-in`: a refusal by the $role is put down to it', async ({ role, readOnly }) => {
+    const component = rig((root) => ({
+      ingress: { path: join(root, 'data-in') },
+      completion: { onSuccess: 'archive', archiveDir: join(root, 'data') },
+    }));
+    const path = join(component.root, readOnly);
+    vi.spyOn(disk, 'rename').mockImplementation(async (from, to) => {
+      if (!to.startsWith(`${path}/`)) return rename(from, to);
+      throw Object.assign(new Error(`EROFS: read-only file system, rename '${from}' -> '${to}'`), { code: 'EROFS' });
+    });
+    component.drop({ a: 'a' }, join(component.root, 'data-in'));
+    await component.start();
+    await expect.poll(() => component.eventsOf('permission-denied')).toMatchObject([{ context: { role, path } }]);
   });
 
   it('inside the ingress is not sent again, even when named through a link', async () => {
@@ -304,13 +330,12 @@ describe('quarantine', () => {
     const component = rig((root) => ({ completion: { onExhausted: 'quarantine', failedDir: join(root, 'failed') } }));
     const names = ['a', 'a.error.json', `${'x'.repeat(254)}1`, `${'x'.repeat(254)}2`];
     tapWire().tap = () => Promise.reject(new Fault('permanent', 'no good'));
-    const late = vi.spyOn(CompletionRunner.prototype, 'refresh').mockReturnValue();
+    const resume = delayCompletion();
     component.drop(Object.fromEntries(names.map((name) => [name, 'data'])));
     await component.start();
     await expect.poll(() => component.running().queue.totals.count('exhausted')).toBe(names.length);
     await component.component().store.commit();
-    late.mockRestore();
-    component.running().refresh();
+    resume();
     await component.drained();
     const contents = Object.values(readTree(join(component.root, 'failed')));
     const notes = contents.filter((text) => text !== 'data').map((text) => JSON.parse(text).relpath);

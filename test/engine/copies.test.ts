@@ -1,7 +1,7 @@
 import { chmodSync, closeSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { openCopy } from '../../src/engine/disk/copies.ts';
+import { openCopy } from '../../src/engine/copies.ts';
 import { scratch } from '../support/scratch.ts';
 
 async function modeOfOpened(path: string, mode: number, gid: number) {

@@ -1,12 +1,12 @@
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { unlink } from '../../src/engine/disk/calls.ts';
+import { unlink } from '../../src/fs/calls.ts';
 import { gate, rig } from '../support/rig.ts';
 import { listTree } from '../support/scratch.ts';
 
-vi.mock('../../src/engine/disk/calls.ts', { spy: true });
+vi.mock('../../src/fs/calls.ts', { spy: true });
 
 it('deletes large files two at a time, so that they leave threads for the rest', async () => {
-  const real = await vi.importActual('../../src/engine/disk/calls.ts');
+  const real = await vi.importActual('../../src/fs/calls.ts');
   const component = rig();
   const disk = gate();
   onTestFinished(disk.open);

@@ -1,9 +1,9 @@
-import { stat } from 'node:fs/promises';
+import { stat } from '../../src/fs/calls.ts';
 import { expect, test, vi } from 'vitest';
 import { connectivityOf } from '../../src/telemetry/connectivity.ts';
 import { scratch } from '../support/scratch.ts';
 
-vi.mock('node:fs/promises', { spy: true });
+vi.mock('../../src/fs/calls.ts', { spy: true });
 
 test('a directory that hangs is not connected, and ties up one call however often it is asked about', async () => {
   const settings = { instances: [{ id: 'a', ingress: { path: scratch() } }], invalid: [] };

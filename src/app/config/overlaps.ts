@@ -1,9 +1,17 @@
 import { join, relative } from 'node:path';
 import type { InstanceSettings } from '../../config/settings.ts';
 import { undatedPart } from '../../config/template.ts';
-import { isWithin, realPathOf, sameDirectory } from '../../engine/disk/volumes.ts';
+import { isWithin } from '../../fs/mounts.ts';
+import { realPathOf, resolveAhead, sameDirectory } from '../../fs/real-paths.ts';
 import { Names, parentOf } from '../../sources/directory/names.ts';
 import { outputsOf } from '../directories.ts';
+
+/** Call first: the functions below do not wait for a share, and go by what it has told this one. */
+export async function resolveDirectories(instances: readonly InstanceSettings[]): Promise<void> {
+  const configured = instances.flatMap((instance) => [instance.ingress, ...outputsOf(instance)]);
+  const paths = new Set([...configured.map(({ path }) => path), ...instances.flatMap(landingDirectories)]);
+  await Promise.all([...paths].map(resolveAhead));
+}
 
 /** Real paths that an instance must not scan, since it would find its own output there. */
 export function excludedDirectories(instance: InstanceSettings, stateDirectory: string): string[] {

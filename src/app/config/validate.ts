@@ -1,8 +1,7 @@
 import { codeOf, messageOf, UsageError } from '../../common/errors.ts';
 import { resolveSettings, type Context, type InstanceSettings, type Settings } from '../../config/settings.ts';
 import { Names } from '../../sources/directory/names.ts';
-import { askDirectories } from '../directories.ts';
-import { findOverlap } from './overlaps.ts';
+import { findOverlap, resolveDirectories } from './overlaps.ts';
 import { planBudget, planInstance } from './plan.ts';
 
 const DEFAULTS = 'component.global.defaults';
@@ -13,7 +12,7 @@ const DEFAULTS = 'component.global.defaults';
  */
 export async function checkConfiguration(document: unknown, context: Context): Promise<Settings> {
   const settings = await checkEachAlone(document, context);
-  await askDirectories(settings.instances);
+  await resolveDirectories(settings.instances);
   return moveFaultyToInvalid(settings, (instance) => {
     const others = settings.instances.filter((other) => other !== instance);
     try {

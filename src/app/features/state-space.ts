@@ -1,4 +1,4 @@
-import { SpaceWatch } from '../../engine/disk/space.ts';
+import { SpaceWatch } from '../../engine/space.ts';
 import type { Feature } from '../runtime.ts';
 
 /** Raises the alarm when the volume that holds the queue runs low. */

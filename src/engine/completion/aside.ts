@@ -1,7 +1,7 @@
 import { log } from '../../common/log.ts';
+import { renameWatchedIfFree } from '../../fs/durable.ts';
+import { findFreeName, fitName } from '../../fs/names.ts';
 import { sortable } from '../../store/table.ts';
-import { renameIfFreeSync } from '../disk/durable.ts';
-import { fitName, firstFreeName } from '../disk/names.ts';
 import type { FileRecord } from '../queue/record.ts';
 import { ASIDE_SUFFIX } from '../source.ts';
 
@@ -17,8 +17,11 @@ export function originOf(aside: string): string {
 }
 
 /** Gives a file its name back or, if a producer has used the name meanwhile, a numbered one. Returns that path. */
-export function putBack(root: string, aside: string, path: string): string {
-  const free = firstFreeName(path, (candidate) => !renameIfFreeSync(`${root}/${aside}`, `${root}/${candidate}`));
+export async function putBack(root: string, aside: string, path: string): Promise<string> {
+  const free = await findFreeName(
+    path,
+    async (name) => !(await renameWatchedIfFree(`${root}/${aside}`, `${root}/${name}`)),
+  );
   if (free !== path) log.warn(`${root}/${path} changed as it was being removed, and is now ${free}`);
   return free;
 }

@@ -2,21 +2,18 @@ import { dirname, join } from 'node:path';
 import pLimit from 'p-limit';
 import { isDenied, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
-import { osPath } from '../../fs/byte-names.ts';
 import { backoff } from '../../common/backoff.ts';
 import type { InstanceSettings } from '../../config/settings.ts';
+import * as disk from '../../fs/calls.ts';
 import type { Table } from '../../store/table.ts';
 import type { Store } from '../../store/store.ts';
 import type { Denials } from '../denials.ts';
 import type { Emit } from '../events.ts';
-import { requireAnswering } from '../disk/answering.ts';
-import { unlink } from '../disk/calls.ts';
 import { exhaustionOf, type FileRecord, type Hold } from '../queue/record.ts';
 import { publicPath, type Source } from '../source.ts';
 import { graceLeft } from './hold.ts';
-import { pruneEmptyParents } from './prune.ts';
 import { Quarantine } from './quarantine.ts';
-import { move, withTarget } from './move.ts';
+import { move, pruneEmptyParents, withTarget } from './move.ts';
 import { Retention } from './retention.ts';
 import { each, removeIfUnchanged, type Removal, type RemovalDependencies } from './remove.ts';
 
@@ -53,11 +50,20 @@ export class Completion {
   /** Records what became of each. Never rejects. */
   async run(removals: readonly Removal[]): Promise<void> {
     const { dependencies } = this;
+    const checked = new Map<string, Promise<void>>();
     const wanted = removals.filter((removal) => this.prepare(removal));
-    await each(wanted, ({ record }) => this.requireReachable(record));
+    await each(wanted, (removal) => this.requireTarget(removal, checked));
     await removeIfUnchanged(dependencies, wanted, (removal, path) => this.dispose(removal, path));
     await each(wanted.filter(isGone), ({ record }) => dependencies.source.removed(record.path));
+    await this.prune(wanted.filter(isGone));
     for (const removal of wanted) this.record(removal);
+  }
+
+  private async prune(gone: readonly Removal[]): Promise<void> {
+    const { source, settings } = this.dependencies;
+    if (!settings().completion.pruneEmptyDirs) return;
+    const oneOfEachDirectory = new Map(gone.map(({ record: { path } }) => [dirname(path), path]));
+    for (const path of oneOfEachDirectory.values()) await pruneEmptyParents(source.root, join(source.root, path));
   }
 
   /** Tells whether the settings, which may have changed since the record was made, still call for the removal. */
@@ -69,13 +75,12 @@ export class Completion {
     return wanted;
   }
 
-  /** Asked before a source is touched. */
-  private requireReachable(record: FileRecord): Promise<void> | undefined {
-    const { source, settings, volumes } = this.dependencies;
+  /** Asked before a source is touched, and once for a batch. */
+  private requireTarget({ record }: Removal, checked: Map<string, Promise<void>>): Promise<void> | undefined {
     const directory = this.targetDirectory(record);
-    const reachTarget = (): Promise<void> | undefined =>
-      directory === undefined ? undefined : volumes.requireReachable(directory);
-    return source.local ? reachTarget() : requireAnswering(settings().ingress.path).then(reachTarget);
+    if (directory === undefined) return undefined;
+    if (!checked.has(directory)) checked.set(directory, this.dependencies.volumes.requireMounted(directory));
+    return checked.get(directory);
   }
 
   /** Undefined for a delete. Throws if the directory is not set. */
@@ -92,7 +97,7 @@ export class Completion {
   private dispose(removal: Removal, from: string): Promise<void> {
     const directory = this.targetDirectory(removal.record);
     if (directory !== undefined) return this.moveInto(directory, removal, from);
-    return removal.record.version.size > LARGE_BYTES ? this.fewAtATime(unlink, osPath(from)) : unlink(osPath(from));
+    return removal.record.version.size > LARGE_BYTES ? this.fewAtATime(disk.unlink, from) : disk.unlink(from);
   }
 
   private async moveInto(directory: string, removal: Removal, from: string): Promise<void> {
@@ -100,11 +105,13 @@ export class Completion {
     const { settings, volumes } = this.dependencies;
     const { completion } = settings();
     const exhaustion = exhaustionOf(record);
-    await volumes.requireReachable(directory);
+    removal.failedIn = directory;
+    await volumes.requireMounted(directory);
     const place = (to: string): Promise<void> => move(from, to, completion, () => volumes.requireMounted(directory));
     removal.movedTo = await (exhaustion
       ? this.quarantine.moveIn(from, directory, record, exhaustion)
       : withTarget(join(directory, publicPath(record.path)), completion, place));
+    removal.failedIn = undefined;
   }
 
   private record(removal: Removal): void {
@@ -113,14 +120,13 @@ export class Completion {
     if (isGone(removal)) this.gone(record, removal.movedTo);
     else if (removal.state === 'changed') this.dependencies.outdated(record);
     else if (removal.state === 'held' && removal.hold) this.hold(record, removal.hold);
-    else this.failed(record, removal.error);
+    else this.failed(record, removal);
   }
 
   private gone(record: FileRecord, movedTo: string | undefined): void {
-    const { queue, source, settings, emit } = this.dependencies;
+    const { queue, settings, emit } = this.dependencies;
     const exhaustion = exhaustionOf(record);
     const path = publicPath(record.path);
-    if (settings().completion.pruneEmptyDirs) pruneEmptyParents(source.root, join(source.root, record.path));
     this.dependencies.removed(record);
     queue.apply(record, { type: 'removed' });
     if (exhaustion) {
@@ -143,7 +149,7 @@ export class Completion {
   }
 
   /** Past its last attempt the file shows as cleanup_failed, and is still tried now and then in case the cause goes. */
-  private failed(record: FileRecord, error: unknown): void {
+  private failed(record: FileRecord, { error, failedIn }: Removal): void {
     const { queue, settings, emit } = this.dependencies;
     const { state } = record;
     const path = publicPath(record.path);
@@ -154,7 +160,7 @@ export class Completion {
     const cleanup = { attempts, dueAt, lastError: message, cause: 'error' } as const;
     queue.apply(record, { type: 'postponed', cleanup, givenUp });
 
-    if (isDenied(error)) this.reportDenial(record, error);
+    if (isDenied(error)) this.reportDenial(record, failedIn, message);
     log.debug(`Cannot move or remove ${path}: ${message}`);
     if (givenUp && state === 'confirmed') {
       const action = settings().completion.onSuccess === 'delete' ? 'delete' : 'archive';
@@ -162,12 +168,10 @@ export class Completion {
     }
   }
 
-  private reportDenial(record: FileRecord, error: unknown): void {
-    const { denials, settings, source } = this.dependencies;
+  private reportDenial(record: FileRecord, failedIn: string | undefined, message: string): void {
+    const { denials, source } = this.dependencies;
     const role = record.state === 'quarantining' ? 'failed' : 'archive';
-    const target = settings().completion[`${role}Dir`];
-    const message = messageOf(error);
-    if (target !== undefined && message.includes(target)) denials.report(role, target, message);
+    if (failedIn !== undefined) denials.report(role, failedIn, message);
     else denials.report('ingress', dirname(join(source.root, record.path)), message);
   }
 }

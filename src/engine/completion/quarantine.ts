@@ -1,17 +1,18 @@
-import { rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, relative } from 'node:path';
 import pLimit from 'p-limit';
 import { sortable, type Table } from '../../store/table.ts';
 import type { InstanceSettings } from '../../config/settings.ts';
+import { ignoreMissing } from '../../common/errors.ts';
+import * as disk from '../../fs/calls.ts';
+import { flushPath } from '../../fs/durable.ts';
+import { fitName } from '../../fs/names.ts';
+import { findRealPath } from '../../fs/real-paths.ts';
 import type { Store } from '../../store/store.ts';
 import type { Emit } from '../events.ts';
 import type { Exhaustion } from '../queue/leg.ts';
 import type { Totals } from '../queue/totals.ts';
 import { modeOfCopy } from '../destination.ts';
-import { requireAnswering } from '../disk/answering.ts';
-import { exists, flushPath, statOf } from '../disk/durable.ts';
-import { fitName } from '../disk/names.ts';
-import { realPathOf, type Volumes } from '../disk/volumes.ts';
+import type { Volumes } from '../volumes.ts';
 import type { FileRecord } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
 import { move, withTarget } from './move.ts';
@@ -60,12 +61,12 @@ export class Quarantine {
     const note = { instance, relpath, lastError, attempts, firstSeen, lastTry, destination, bytesDone };
     const place = async (target: string): Promise<void> => {
       try {
-        const mode = modeOfCopy(statOf(from)?.mode ?? 0);
-        await writeFile(sidecarOf(target), `${JSON.stringify(note, undefined, 2)}\n`, { mode });
+        const mode = modeOfCopy((await disk.lstat(from))?.mode ?? 0);
+        await disk.writeText(sidecarOf(target), `${JSON.stringify(note, undefined, 2)}\n`, mode);
         await flushPath(sidecarOf(target));
         await move(from, target, completion, () => this.dependencies.volumes.requireMounted(failedDir));
       } catch (error) {
-        if (!exists(target)) await rm(sidecarOf(target), { force: true });
+        if (!(await disk.exists(target))) await removeSidecar(target);
         throw error;
       }
     };
@@ -84,25 +85,24 @@ export class Quarantine {
   }
 
   /** Moves files back to the ingress, all or those of one path, and hands each to `queue`. Returns how many. */
-  release(only: string | undefined, queue: (path: string) => void): Promise<number> {
+  release(only: string | undefined, queue: (path: string) => Promise<void>): Promise<number> {
     return this.inTurn(() => this.moveAllOut(only, queue));
   }
 
-  private async moveAllOut(only: string | undefined, queue: (path: string) => void): Promise<number> {
+  private async moveAllOut(only: string | undefined, queue: (path: string) => Promise<void>): Promise<number> {
     const { totals } = this.dependencies.queue;
-    const { failedDir } = this.dependencies.settings().completion;
     let count = 0;
-    if (failedDir !== undefined && totals.count('quarantined') > 0) await requireAnswering(failedDir);
     await this.dependencies.store.commit();
     // Files that come back here in the meantime are not taken again.
     const lastKey = sortable(totals.nextId());
     for (let page = this.entries.page({ limit: PAGE }); page.length > 0;) {
       for (const { key, value } of page) {
         if (key > lastKey || this.dependencies.stopping.aborted) return count;
-        if ((only ?? value.path) !== value.path || !this.entries.get(key) || !exists(value.quarantinePath)) continue;
-        queue(await this.moveOut(value));
+        if ((only ?? value.path) !== value.path || !this.entries.get(key)) continue;
+        if (!(await disk.exists(value.quarantinePath))) continue;
+        await queue(await this.moveOut(value));
         this.forget(key);
-        await rm(sidecarOf(value.quarantinePath), { force: true });
+        await removeSidecar(value.quarantinePath);
         count++;
       }
       page = this.entries.page({ after: page.at(-1)?.key, limit: PAGE });
@@ -115,9 +115,9 @@ export class Quarantine {
     const { totals } = this.dependencies.queue;
     const { failedDir } = this.dependencies.settings().completion;
     if (totals.count('quarantined') === 0) return;
-    if (failedDir !== undefined) await this.dependencies.volumes.requireReachable(failedDir);
-    await this.entries.walk(({ quarantinePath }, key) => {
-      if (!exists(quarantinePath)) this.forget(key);
+    if (failedDir !== undefined) await this.dependencies.volumes.requireMounted(failedDir);
+    await this.entries.walk(async ({ quarantinePath }, key) => {
+      if (!(await disk.exists(quarantinePath))) this.forget(key);
     }, this.dependencies.stopping);
   }
 
@@ -131,13 +131,18 @@ export class Quarantine {
   private async moveOut({ path, quarantinePath }: Quarantined): Promise<string> {
     const { source, settings, volumes } = this.dependencies;
     const wanted = join(source.root, path);
-    await volumes.requireReachable(settings().ingress.path);
-    if (realPathOf(dirname(wanted)) !== dirname(wanted)) throw new Error(`${dirname(wanted)} has become a link`);
+    await volumes.requireMounted(settings().ingress.path);
+    if ((await findRealPath(dirname(wanted))) !== dirname(wanted))
+      throw new Error(`${dirname(wanted)} has become a link`);
     const completion = { ...settings().completion, onCollision: 'suffix' as const };
     const place = (to: string): Promise<void> =>
       move(quarantinePath, to, completion, () => volumes.requireMounted(settings().ingress.path));
     return relative(source.root, await withTarget(wanted, completion, place));
   }
+}
+
+function removeSidecar(path: string): Promise<void> {
+  return disk.unlink(sidecarOf(path)).catch(ignoreMissing);
 }
 
 function sidecarOf(path: string): string {

@@ -1,14 +1,13 @@
-import { lstatSync, type Stats } from 'node:fs';
+import type { Stats } from 'node:fs';
 import { dirname } from 'node:path';
 import { ignoreMissing } from '../../common/errors.ts';
 import { waitForTurn } from '../../common/turns.ts';
-import { osPath } from '../../fs/byte-names.ts';
 import type { InstanceSettings } from '../../config/settings.ts';
-import type { Volumes } from '../disk/volumes.ts';
+import * as disk from '../../fs/calls.ts';
+import { flushDirectory } from '../../fs/durable.ts';
+import type { Volumes } from '../volumes.ts';
 import type { Queue } from '../queue/queue.ts';
 import type { Source } from '../source.ts';
-import { eagerRename } from '../disk/calls.ts';
-import { exists, flushDirectory, statOf } from '../disk/durable.ts';
 import type { FileRecord, Hold } from '../queue/record.ts';
 import { looksAlike, sameVersion, versionOf, type Version } from '../version.ts';
 import { asidePath, putBack } from './aside.ts';
@@ -20,7 +19,7 @@ const CALLS_AT_ONCE = 128;
 
 export interface RemovalDependencies extends HoldDependencies {
   readonly settings: () => Pick<InstanceSettings, 'ingress' | 'completion'>;
-  readonly source: Pick<Source, 'root' | 'local' | 'writing' | 'recheck'>;
+  readonly source: Pick<Source, 'root' | 'writing' | 'recheck'>;
   readonly queue: Queue;
   readonly volumes: Volumes;
 }
@@ -33,6 +32,8 @@ export class Removal {
   /** From just before it was set aside. */
   stats: Stats | undefined;
   error: unknown;
+  /** The archive or failedDir that was being written to when the error came. Otherwise it is the ingress's. */
+  failedIn: string | undefined;
   /** Where it went, if it was moved rather than deleted. */
   movedTo: string | undefined;
   readonly aside: string;
@@ -66,8 +67,8 @@ export async function removeIfUnchanged(
   const aside = those('aside');
   const checkAndDispose = async (removal: Removal): Promise<void> => {
     const path = `${root}/${removal.aside}`;
-    if (isHeld(dependencies, removal, removal.aside, removal.stats ?? lstatSync(osPath(path)))) return;
-    const unchanged = survivedRename(statOf(path), removal.record.version);
+    if (isHeld(dependencies, removal, removal.aside, removal.stats ?? (await disk.stat(path)))) return;
+    const unchanged = survivedRename(await disk.lstat(path), removal.record.version);
     if (unchanged) await dispose(removal, path);
     removal.state = unchanged ? 'taken' : 'changed';
   };
@@ -110,27 +111,27 @@ async function setAside(dependencies: RemovalDependencies, removal: Removal): Pr
   const { source, volumes, settings } = dependencies;
   const { path, version } = removal.record;
   const [original, aside] = [`${source.root}/${path}`, `${source.root}/${removal.aside}`];
-  const stats = statOf(original);
+  const stats = await disk.lstat(original);
   if (stats && sameVersion(stats, version)) {
     // A file that must stay is not renamed at all, since its producer may open it by name at any moment.
     if (isHeld(dependencies, removal, path, stats)) return;
     removal.stats = stats;
-    await eagerRename(source.local, osPath(original), osPath(aside));
-  } else if (exists(aside)) {
+    await disk.rename(original, aside);
+  } else if (await disk.exists(aside)) {
     await discardCopy(removal.aside, settings().completion);
   } else {
-    volumes.requireMounted(settings().ingress.path);
+    await volumes.requireMounted(settings().ingress.path);
     removal.state = stats ? 'changed' : 'absent';
     return;
   }
   removal.state = 'aside';
 }
 
-function restore({ source, queue }: RemovalDependencies, removal: Removal): void {
+async function restore({ source, queue }: RemovalDependencies, removal: Removal): Promise<void> {
   const { record, aside } = removal;
-  if (!exists(`${source.root}/${aside}`)) return;
-  const path = putBack(source.root, aside, record.path);
-  const stats = statOf(`${source.root}/${path}`);
+  if (!(await disk.exists(`${source.root}/${aside}`))) return;
+  const path = await putBack(source.root, aside, record.path);
+  const stats = await disk.lstat(`${source.root}/${path}`);
   if (path !== record.path) source.recheck(path);
   else if (stats && survivedRename(stats, record.version)) {
     if (queue.apply(record, { type: 'restamped', version: versionOf(stats) })) return;

@@ -4,13 +4,12 @@ import { codeOf, ignoreMissing, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { sortable, type Table } from '../../store/table.ts';
 import type { CompletionSettings } from '../../config/settings.ts';
+import * as disk from '../../fs/calls.ts';
 import type { Store } from '../../store/store.ts';
-import type { Volumes } from '../disk/volumes.ts';
+import type { Volumes } from '../volumes.ts';
 import type { Totals } from '../queue/totals.ts';
-import { unlink } from '../disk/calls.ts';
-import { statOf } from '../disk/durable.ts';
 import type { Version } from '../version.ts';
-import { pruneEmptyParents } from './prune.ts';
+import { pruneEmptyParents } from './move.ts';
 
 const PAGE = 200;
 /** A copy on another file system may have its mtime rounded by this much. */
@@ -96,17 +95,17 @@ export class Retention {
     if (undated) this.entries.put(key, { ...entry, archivedAt: now });
     if (totals.tally('archived').bytes <= maxBytes && (undated || now - entry.archivedAt < maxAge)) return false;
 
-    if (archiveDir !== undefined) await volumes.requireReachable(archiveDir);
-    const stats = statOf(entry.archivePath);
+    if (archiveDir !== undefined) await volumes.requireMounted(archiveDir);
+    const stats = await disk.lstat(entry.archivePath);
     // Anything else under that name is no longer the file that we delivered.
     if (stats?.isFile() && stats.size === entry.size && Math.abs(stats.mtimeMs - entry.mtimeMs) <= MTIME_GRAIN_MS) {
       // One file that cannot be removed must not keep all the later ones.
-      await unlink(entry.archivePath).catch((error: unknown) => {
+      await disk.unlink(entry.archivePath).catch((error: unknown) => {
         if (codeOf(error) === 'EACCES' || codeOf(error) === 'EPERM')
           log.warn(`Left in the archive: ${messageOf(error)}`);
         else ignoreMissing(error);
       });
-      if (settings().completion.pruneEmptyDirs && archiveDir) pruneEmptyParents(archiveDir, entry.archivePath);
+      if (settings().completion.pruneEmptyDirs && archiveDir) await pruneEmptyParents(archiveDir, entry.archivePath);
     }
     this.forget(key);
     return true;

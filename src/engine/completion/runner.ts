@@ -2,7 +2,8 @@ import { join } from 'node:path';
 import { Timer } from '../../common/timer.ts';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
-import { exists } from '../disk/durable.ts';
+import * as disk from '../../fs/calls.ts';
+import { isLocal } from '../../fs/mounts.ts';
 import type { Cursor } from '../queue/cursor.ts';
 import { isLeaving, type FileRecord } from '../queue/record.ts';
 import { INDEX } from '../queue/file-table.ts';
@@ -53,13 +54,20 @@ export class CompletionRunner {
 
   /**
    * If the path is being worked on, has the source judge it again afterwards, and tells so. Pass a record that is about
-   * to be replaced: a crash may have left its file set aside, and that must be dealt with first.
+   * to be replaced: a crash may have left its file set aside, and that must be dealt with first. On a share, only
+   * `deferIfSetAside` can tell that.
    */
   deferIfBusy(path: string, record?: FileRecord): boolean {
-    const unfinished = record && isLeaving(record) && exists(join(this.dependencies.source.root, asidePath(record)));
-    if (!unfinished && !this.working.has(path)) return false;
-    this.toRecheck.add(path);
-    return true;
+    const aside = record && isLeaving(record) && join(this.dependencies.source.root, asidePath(record));
+    const busy = this.working.has(path) || (!!aside && isLocal(aside) && disk.existsSync(aside));
+    if (busy) this.toRecheck.add(path);
+    return busy;
+  }
+
+  async deferIfSetAside(record: FileRecord): Promise<boolean> {
+    const found = isLeaving(record) && (await disk.exists(join(this.dependencies.source.root, asidePath(record))));
+    if (found) this.toRecheck.add(record.path);
+    return found;
   }
 
   /** A file that was set aside and that no record accounts for is data like any other. */
@@ -69,8 +77,8 @@ export class CompletionRunner {
     if (record && asidePath(record) === aside && isLeaving(record)) return;
     // A name that had to be cut does not lead to its record.
     for (const removal of this.working.values()) if (removal.aside === aside) return;
-    if (!exists(join(source.root, aside))) return;
-    source.recheck(putBack(source.root, aside, originOf(aside)));
+    if (!(await disk.exists(join(source.root, aside)))) return;
+    source.recheck(await putBack(source.root, aside, originOf(aside)));
     await discardCopy(aside, settings().completion);
   }
 

@@ -1,8 +1,9 @@
 import { isMissing, messageOf } from '../../common/errors.ts';
+import { lstatSync } from '../../fs/calls.ts';
+import { isLocal } from '../../fs/mounts.ts';
 import { textKey, type Table } from '../../store/table.ts';
 import { crcText } from '../crc32c.ts';
-import { statOf } from '../disk/durable.ts';
-import { FileChanged } from '../disk/open-file.ts';
+import { FileChanged } from '../payload/open-file.ts';
 import { checkpointOf } from '../queue/leg.ts';
 import { exhaustionOf, isSending, legOf, troublesOf, type FileRecord } from '../queue/record.ts';
 import type { Listed } from '../source.ts';
@@ -96,7 +97,13 @@ export class JobRunner implements Requests {
     const held: Reservation = { job, assigned: false, idleMs: 0 };
     this.held.set(job.path, held);
     this.reservations.held.add(held);
-    this.prepare(held).catch((error: unknown) => this.holds(held) && this.fail(held.job, error));
+    this.prepare(held).catch(async (error: unknown) => {
+      // A file that is only out of reach must not fail its job.
+      const [ingress] = await Promise.allSettled([this.instance.requireReachable()]);
+      if (!this.holds(held)) return;
+      if (ingress.status === 'fulfilled') this.fail(held.job, error);
+      else this.putBack(held);
+    });
   }
 
   /** Takes back the reservations that are of no use now. */
@@ -152,8 +159,10 @@ export class JobRunner implements Requests {
   }
 
   private isUnchanged({ path, version }: FileRecord): boolean {
+    const absolute = `${this.instance.source.root}/${path}`;
     try {
-      return sameVersion(statOf(`${this.instance.source.root}/${path}`) ?? version, version);
+      // A share is left to completion, which can wait for it.
+      return !isLocal(absolute) || sameVersion(lstatSync(absolute) ?? version, version);
     } catch {
       // Completion looks again, and reports what keeps it from the file.
       return true;
@@ -219,6 +228,7 @@ export class JobRunner implements Requests {
       if (!this.holds(held)) throw new Error('The job has lost its reservation');
       held.idleMs = 0;
     };
+    await this.instance.requireReachable();
     const { version } = await (await source.catalogue()).find(path);
     const record = this.recordOf(path);
     const resumed =

@@ -1,5 +1,5 @@
 import type { Algorithm } from '../destination.ts';
-import { withFile } from '../disk/open-file.ts';
+import { withFile } from '../payload/open-file.ts';
 import type { Listed, Source } from '../source.ts';
 import type { Job } from './job.ts';
 import { JobError } from './error.ts';

@@ -2,8 +2,7 @@ import { dirname } from 'node:path';
 import { codeOf, isDenied, isMissing, messageOf } from '../../common/errors.ts';
 import type { Denials } from '../denials.ts';
 import { Fault } from '../destination.ts';
-import { requireAnswering } from '../disk/answering.ts';
-import { FileChanged, OpenFile } from '../disk/open-file.ts';
+import { FileChanged, OpenFile } from './open-file.ts';
 import { UNTRIED, type LegEvent, type PendingLeg } from '../queue/leg.ts';
 import type { Queue } from '../queue/queue.ts';
 import { isSending, legOf, type FileRecord } from '../queue/record.ts';
@@ -12,7 +11,7 @@ import type { Body, Payload } from './payload.ts';
 
 export interface FileDependencies {
   readonly queue: Queue;
-  readonly source: Pick<Source, 'root' | 'local'>;
+  readonly source: Pick<Source, 'root'>;
   readonly denials: Denials;
   /** The file is not as its record says: it changed, or is gone. */
   readonly outdated: (record: FileRecord) => void;
@@ -76,8 +75,7 @@ export async function openSource({ source, denials }: FileDependencies, record: 
   const absolute = `${source.root}/${path}`;
   let file: OpenFile | undefined;
   try {
-    if (!source.local) await requireAnswering(source.root);
-    file = await OpenFile.open(absolute, version, source.local, request?.crc);
+    file = await OpenFile.open(absolute, version, request?.crc);
     if (path.includes('/')) file.assertAt(absolute);
     return file;
   } catch (error) {

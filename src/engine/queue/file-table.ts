@@ -66,7 +66,7 @@ export class FileTable {
     this.pinned.delete(path);
   }
 
-  walk(visit: (record: FileRecord) => void, signal?: AbortSignal): Promise<void> {
+  walk(visit: (record: FileRecord) => unknown, signal?: AbortSignal): Promise<void> {
     return this.files.walk(visit, signal);
   }
 

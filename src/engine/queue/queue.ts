@@ -95,12 +95,12 @@ export class Queue {
   }
 
   /** Visits the records of an index, or else all. */
-  walk(visit: (record: FileRecord) => void, index?: string): Promise<void> {
+  walk(visit: (record: FileRecord) => unknown, index?: string): Promise<void> {
     const { stopping } = this.dependencies;
     if (index === undefined) return this.table.walk(visit, stopping);
     return this.table.index(index).walk((path) => {
       const record = this.get(path);
-      if (record) visit(record);
+      return record && visit(record);
     }, stopping);
   }
 

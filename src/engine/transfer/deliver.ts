@@ -2,7 +2,7 @@
 import { expandPrefix } from '../../config/template.ts';
 import { crcText } from '../crc32c.ts';
 import { Fault, type Destination, type Egress, type Receipt, type Upload } from '../destination.ts';
-import { tagName } from '../disk/names.ts';
+import { tagName } from '../../fs/names.ts';
 import { namesOf, type Confirmation } from '../events.ts';
 import type { Body } from '../payload/payload.ts';
 import type { Delivery } from '../queue/leg.ts';

@@ -6,7 +6,7 @@ import type { InstanceSettings } from '../../config/settings.ts';
 import type { Store } from '../../store/store.ts';
 import type { Counters, DestinationCounters } from '../counters.ts';
 import { Fault, Interrupted, type Egress, type Upload } from '../destination.ts';
-import { FileChanged } from '../disk/open-file.ts';
+import { FileChanged } from '../payload/open-file.ts';
 import type { Emit } from '../events.ts';
 import type { Claimant, Quota, Slots } from '../limits/slots.ts';
 import type { Throttle } from '../limits/throttle.ts';

@@ -1,12 +1,11 @@
-import { stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { setImmediate as yieldToLoop } from 'node:timers/promises';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import type { IngressSettings } from '../../config/settings.ts';
-import { requireAnswering } from '../../engine/disk/answering.ts';
 import { isSetAside, type LiveIntake, type Source } from '../../engine/source.ts';
 import { Timer } from '../../common/timer.ts';
+import { findIdentity } from '../../fs/real-paths.ts';
 import { Finder } from './finder.ts';
 import { BATCH } from './folder.ts';
 import { Markers } from './markers.ts';
@@ -75,10 +74,6 @@ export class Discovery {
 
   get waiting(): Source['waiting'] {
     return this.readiness.waiting ?? {};
-  }
-
-  get local(): boolean {
-    return this.finder.local ?? false;
   }
 
   watch(): void {
@@ -219,9 +214,7 @@ export class Discovery {
 
   /** A root that is replaced or remounted raises no event. The first poll starts the first scan. */
   private async pollRoot(): Promise<void> {
-    const identity = await requireAnswering(this.ingress.path)
-      .then(() => stat(this.place.root))
-      .then(({ dev, ino }) => `${dev}:${ino}`, messageOf);
+    const identity = (await findIdentity(this.place.root).catch(messageOf)) ?? 'missing';
     if (identity !== this.rootIdentity) {
       this.rootIdentity = identity;
       await this.watcher?.reset();

@@ -1,10 +1,11 @@
-import type { Dirent } from 'node:fs';
 import { join } from 'node:path';
 import { isDenied, isMissing, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { type Intake, isSetAside } from '../../engine/source.ts';
 import { versionOf } from '../../engine/version.ts';
 import { decodeName } from '../../fs/byte-names.ts';
+import type { Entry } from '../../fs/calls.ts';
+import { NotAnswering } from '../../fs/share.ts';
 import { Folder, isFile } from './folder.ts';
 import { childOf, type Names, parentOf } from './names.ts';
 import type { Found, Origin, Readiness } from './readiness.ts';
@@ -12,9 +13,6 @@ import { Survey } from './survey.ts';
 
 /** Looks at files, by walking or by path, and offers those that are ready. It does nothing once `signal` aborts. */
 export class Finder {
-  /** Whether every directory entered so far was on a local file system. */
-  local: boolean | undefined;
-
   constructor(
     private readonly root: string,
     private readonly names: Names,
@@ -56,8 +54,9 @@ export class Finder {
         directories.push(...(await this.judge(siblings, folder, 'hint', survey)));
       } catch (error) {
         if (isMissing(error)) continue;
-        // A scan reports a directory that is closed to us.
-        log[isDenied(error) ? 'debug' : 'warn'](`Cannot look in ${join(this.root, parent)}: ${messageOf(error)}`);
+        // A scan reports a directory that is closed to us or does not answer.
+        const level = isDenied(error) || error instanceof NotAnswering ? 'debug' : 'warn';
+        log[level](`Cannot look in ${join(this.root, parent)}: ${messageOf(error)}`);
       }
     }
     return directories.filter((directory) => this.names.reaches(directory));
@@ -65,9 +64,8 @@ export class Finder {
 
   private async enter(directory: string, survey: Survey, since: number | undefined): Promise<void> {
     const folder = await Folder.open(this.root, directory);
-    const change = since === undefined ? 'all' : folder.changeSince(since);
+    const change = since === undefined ? 'all' : await folder.changeSince(since);
     survey.allLocal &&= folder.local;
-    this.local = (this.local ?? true) && folder.local;
     for await (const entries of folder.entries()) {
       await this.intake.room();
       this.signal.throwIfAborted();
@@ -104,20 +102,23 @@ export class Finder {
     }
     const ready = await this.readiness.select(unknown, folder, origin, survey);
     survey.notReady += unknown.length - ready.length;
-    this.offer(ready);
+    await this.offer(ready);
     return directories;
   }
 
-  private offer(files: readonly Found[]): void {
-    if (this.signal.aborted) return;
-    for (const { path, stats, foundAt } of files) this.intake.offer(path, versionOf(stats), foundAt);
+  private async offer(files: readonly Found[]): Promise<void> {
+    for (const { path, stats, foundAt } of files) {
+      if (this.signal.aborted) return;
+      const offering = this.intake.offer(path, versionOf(stats), foundAt);
+      if (offering) await offering;
+    }
   }
 }
 
 /** Tells what a directory holds by names and types alone, and notes in `survey` what is skipped. */
 export function sortEntries(
   names: Names,
-  entries: readonly Dirent<Buffer>[],
+  entries: readonly Entry[],
   directory: string,
   survey: Survey,
 ): Record<'files' | 'asides' | 'directories', string[]> {

@@ -1,10 +1,8 @@
-import { renameSync, unlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { asidePath } from '../../engine/completion/aside.ts';
-import { statOf } from '../../engine/disk/durable.ts';
 import { unclaimedPath } from '../../engine/source.ts';
 import { lastWrite, type Version } from '../../engine/version.ts';
-import { osPath } from '../../fs/byte-names.ts';
+import * as disk from '../../fs/calls.ts';
 import { Folder, isFile, type Look } from './folder.ts';
 import { parentOf } from './names.ts';
 import type { Found, Origin, Readiness } from './readiness.ts';
@@ -47,11 +45,11 @@ export class Markers implements Readiness {
     if (!isSpent(found, successor)) return;
 
     // The producer may renew the marker at any moment, so the last look is taken where it cannot. After a crash a scan
-    // gives it its name back, and no scan can come between these calls.
+    // gives it its name back.
     const [original, aside] = [join(this.root, marker), join(this.root, asidePath({ path: marker, id: 0 }))];
-    renameSync(osPath(original), osPath(aside));
-    if (isSpent(statOf(aside), statOf(join(this.root, path)))) unlinkSync(osPath(aside));
-    else renameSync(osPath(aside), osPath(original));
+    await disk.renameInPlace(original, aside);
+    if (isSpent(await disk.lstat(aside), await disk.lstat(join(this.root, path)))) await disk.unlinkInPlace(aside);
+    else await disk.renameInPlace(aside, original);
   }
 }
 

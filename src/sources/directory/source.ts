@@ -38,10 +38,6 @@ export class DirectorySource implements Source {
     return this.discovery?.settling ?? false;
   }
 
-  get local(): boolean {
-    return this.discovery?.local ?? false;
-  }
-
   get waiting(): Source['waiting'] {
     return this.discovery?.waiting ?? {};
   }

@@ -3,6 +3,7 @@ import { isDenied, isMissing, messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { decodeName } from '../../fs/byte-names.ts';
 import { addWatch, IN, removeWatch, type InotifyEvent } from '../../fs/inotify.ts';
+import { isLocal } from '../../fs/mounts.ts';
 import { Folder } from './folder.ts';
 import { childOf, parentOf, type Names } from './names.ts';
 
@@ -118,7 +119,7 @@ export class WatchedTree<File> {
 
   /** Tells whether the directory is newly watched. */
   private add(path: string): boolean {
-    if (this.closed) return false;
+    if (this.closed || !isLocal(join(this.root, path))) return false;
     const watch = addWatch(join(this.root, path), this.hear);
     if (this.byPath.get(path)?.watch === watch) return false;
     this.move(path, undefined);

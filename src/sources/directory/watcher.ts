@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import type { AsyncSubscription, Event, Options } from '@parcel/watcher';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
+import { shareOf, sharesBelow } from '../../fs/mounts.ts';
 import { subscribe } from './subscribe.ts';
 import type { Survey } from './survey.ts';
 
@@ -86,8 +87,9 @@ export class Watcher {
   }
 
   private async subscribe(directory: string, survey: Survey): Promise<boolean> {
-    if (this.signal.aborted) return false;
     const absolute = join(this.root, directory);
+    // One thread of the library serves every instance, and reads the status of files. A share could hang it.
+    if (this.signal.aborted || shareOf(absolute)) return false;
     try {
       const onEvents = (error: Error | null, events: Event[]): void => this.receive(error, events);
       this.subscriptions.set(directory, await subscribe(absolute, onEvents, this.optionsFor(absolute, survey)));
@@ -102,7 +104,8 @@ export class Watcher {
   }
 
   private optionsFor(absolute: string, survey: Survey): Options {
-    const unwatched = [...this.options.excludedDirs, ...survey.passedOver.map((path) => join(this.root, path))];
+    const passedOver = survey.passedOver.map((path) => join(this.root, path));
+    const unwatched = [...this.options.excludedDirs, ...passedOver, ...sharesBelow(absolute)];
     // The library takes a path with any of these characters for a glob.
     const ignore = unwatched.filter((path) => path.startsWith(join(absolute, '/')) && !/[*?[\]{}()!\\]/.test(path));
     return {

@@ -2,13 +2,12 @@ import type { Stats } from 'node:fs';
 import { basename } from 'node:path';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
-import { answers } from '../../engine/disk/answering.ts';
-import { statOf } from '../../engine/disk/durable.ts';
 import type { ClosedFiles, Writing } from '../../engine/source.ts';
 import { osPath } from '../../fs/byte-names.ts';
+import { lstatSync } from '../../fs/calls.ts';
 import { IN, readEvents, type InotifyEvent } from '../../fs/inotify.ts';
 import { IS_LINUX, isOpenForWriting } from '../../fs/libc.ts';
-import { isLocal } from '../../fs/local.ts';
+import { isLocal } from '../../fs/mounts.ts';
 import { childOf, parentOf, type Names } from './names.ts';
 import { WatchedTree, type WatchedDirectory } from './watched-tree.ts';
 
@@ -50,7 +49,6 @@ export class Writers {
   private newFiles = 0;
   /** A file between the two events of its rename. */
   private moving: { readonly cookie: number; readonly activity: Activity | undefined } | undefined;
-  private readonly localDevices = new Map<number, boolean>();
 
   constructor(
     private readonly root: string,
@@ -66,15 +64,12 @@ export class Writers {
       // Any file may have been opened again among the events that were lost.
       overflowed: () => [...tree.directories].forEach(({ files }) => files.clear()),
     }));
-    const watchRoot = async (): Promise<void> => ((await answers(this.root)) ? tree.watchRoot() : undefined);
     this.upkeep = setInterval(() => {
       const now = performance.now();
       this.forget((file) => isAtRest(file) && now - file.heardAt > KEEP_IN_MEMORY_MS);
-      // Device numbers are reused by later mounts.
-      this.localDevices.clear();
-      void watchRoot();
+      void tree.watchRoot();
     }, UPKEEP_MS);
-    return (this.rootWatched = watchRoot());
+    return (this.rootWatched = tree.watchRoot());
   }
 
   stop(): void {
@@ -87,7 +82,7 @@ export class Writers {
 
   of(path: string, stats: Stats): Writing {
     const absolute = `${this.root}/${path}`;
-    if (!this.isLocal(absolute, stats)) return 'unknown';
+    if (!isLocal(absolute)) return 'unknown';
     const open = canLease(stats) ? isOpenForWriting(osPath(absolute)) : undefined;
     if (open !== undefined) return open ? 'open' : 'closed';
 
@@ -109,12 +104,6 @@ export class Writers {
   /** Whether the file got its name by a rename, and has not been written since. */
   wasRenamedIn(path: string): boolean {
     return this.activityOf(path)?.renamedIn ?? false;
-  }
-
-  private isLocal(path: string, { dev }: Stats): boolean {
-    const local = this.localDevices.get(dev) ?? (IS_LINUX && isLocal(path));
-    this.localDevices.set(dev, local);
-    return local;
   }
 
   private activityOf(path: string): Activity | undefined {
@@ -170,7 +159,8 @@ export class Writers {
 
   private statOf(path: string): Stats | undefined {
     try {
-      return statOf(`${this.root}/${path}`);
+      const absolute = `${this.root}/${path}`;
+      return isLocal(absolute) ? lstatSync(absolute) : undefined;
     } catch (error) {
       log.debug(`Cannot read the status of ${path}: ${messageOf(error)}`);
       return undefined;

@@ -1,6 +1,6 @@
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { flushDirectory, makeDirectory } from '../../engine/disk/durable.ts';
+import { flushDirectory, makeDirectory } from '../../fs/durable.ts';
 import { DEAD_LETTERS } from './layout.ts';
 import type { Message } from './message.ts';
 

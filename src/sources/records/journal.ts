@@ -5,7 +5,7 @@
 import { open, readdir, unlink, type FileHandle } from 'node:fs/promises';
 import { join } from 'node:path';
 import { crc32c } from '@node-rs/crc32';
-import { writeAll, flushDirectory, flushPath } from '../../engine/disk/durable.ts';
+import { writeAll, flushDirectory, flushPath } from '../../fs/durable.ts';
 import type { Message } from './message.ts';
 import type { Position } from './seen-sequences.ts';
 

@@ -4,7 +4,7 @@ import { opendir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ignoreMissing } from '../../common/errors.ts';
 import { READY } from '../../config/records.ts';
-import { exists } from '../../engine/disk/durable.ts';
+import { existsSync } from '../../fs/calls.ts';
 import { Journal } from './journal.ts';
 
 export const JOURNAL = 'journal';
@@ -19,7 +19,7 @@ export const UNFINISHED = 'unfinished';
 
 /** Removes all but the dead letters. It does not yield, so the engine starts on none of the files meanwhile. */
 export function emptySpool(directory: string): void {
-  for (const folder of [READY, STAGING, JOURNAL].map((name) => join(directory, name)).filter(exists)) {
+  for (const folder of [READY, STAGING, JOURNAL].map((name) => join(directory, name)).filter(existsSync)) {
     for (const name of readdirSync(folder)) rmSync(join(folder, name), { recursive: true, force: true });
   }
 }
@@ -27,8 +27,8 @@ export function emptySpool(directory: string): void {
 /** Whether a batch is under way, even if `ready/` has none of its files. */
 export function isMidBatch(directory: string): boolean {
   const staging = join(directory, STAGING);
-  const staged = exists(staging) ? readdirSync(staging) : [];
-  return exists(join(directory, UNFINISHED)) || staged.some((name) => !exists(join(directory, JOURNAL, name)));
+  const staged = existsSync(staging) ? readdirSync(staging) : [];
+  return existsSync(join(directory, UNFINISHED)) || staged.some((name) => !existsSync(join(directory, JOURNAL, name)));
 }
 
 /** Whether the spool holds messages that have not been delivered yet. */

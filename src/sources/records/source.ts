@@ -5,7 +5,8 @@ import type { SecretReader } from '../../common/secret.ts';
 import { READY, type RecordsSettings } from '../../config/records.ts';
 import type { IngressSettings } from '../../config/settings.ts';
 import { Counters } from '../../engine/counters.ts';
-import { exists, flushDirectory } from '../../engine/disk/durable.ts';
+import { existsSync } from '../../fs/calls.ts';
+import { flushDirectory } from '../../fs/durable.ts';
 import type { LiveIntake, RecordsStatus, Source, Writing } from '../../engine/source.ts';
 import type { Bus } from '../../protocol/bus.ts';
 import type { Place } from '../directory/discovery.ts';
@@ -39,7 +40,7 @@ export async function prepareRecords(
   if (ha && !needs.watch) throw new Error('ha needs a component that stays up, not a single pass');
   const output = await openOutput(id, settings, needs);
   const mark = join(spoolDir, SCRATCH_MARK);
-  if (exists(mark)) {
+  if (existsSync(mark)) {
     emptySpool(spoolDir);
     // Make the removal durable before the mark goes: afterwards the spool counts as the only copy of what it holds.
     for (const folder of [READY, STAGING, JOURNAL]) await flushDirectory(join(spoolDir, folder)).catch(ignoreMissing);

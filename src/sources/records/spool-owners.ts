@@ -4,12 +4,13 @@ import { dirname, join, resolve } from 'node:path';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { READY } from '../../config/records.ts';
-import { answers } from '../../engine/disk/answering.ts';
-import { exists, flushDirectory, flushPath, makeDirectory } from '../../engine/disk/durable.ts';
-import { firstFreeName } from '../../engine/disk/names.ts';
-import { sameBytes, withFile } from '../../engine/disk/open-file.ts';
-import { realPathOf, sameDirectory } from '../../engine/disk/volumes.ts';
+import { existsSync, lstat } from '../../fs/calls.ts';
+import { flushDirectory, flushPath, makeDirectory } from '../../fs/durable.ts';
+import { firstFreeName } from '../../fs/names.ts';
+import { sameBytes, withFile } from '../../engine/payload/open-file.ts';
+import { realPathOf, resolveAhead, sameDirectory } from '../../fs/real-paths.ts';
 import type { Disabled } from '../../engine/status.ts';
+import { NotAnswering } from '../../fs/share.ts';
 import type { Store } from '../../store/store.ts';
 import { Table, textKey } from '../../store/table.ts';
 import { DEAD_LETTERS, filesIn, holdsMessages, JOURNAL, SCRATCH_MARK, STAGING } from './layout.ts';
@@ -37,6 +38,7 @@ export async function claimSpool(id: string, spoolDir: string, { store, stateDir
     const earlier = resolve(stateDirectory, owner.directory);
     // One that is not mounted now is moved at a later start.
     if (owner.id !== id || owner.directory === directory || !(await isReachable(earlier))) continue;
+    await Promise.all([earlier, spoolDir].map(resolveAhead));
     if (!sameDirectory(earlier, spoolDir)) {
       await moveSpool(earlier, spoolDir).catch((cause: unknown) => {
         throw new Error(`Cannot move its spool from ${earlier}: ${messageOf(cause)}`, { cause });
@@ -73,16 +75,22 @@ async function listOwners(store: Store): Promise<Owner[]> {
 }
 
 async function isReachable(spool: string): Promise<boolean> {
-  return (await answers(spool)) && exists(join(spool, JOURNAL));
+  try {
+    return (await lstat(join(spool, JOURNAL))) !== undefined;
+  } catch (error) {
+    if (error instanceof NotAnswering) return false;
+    throw error;
+  }
 }
 
 function isScratch(spool: string): boolean {
-  return exists(join(spool, SCRATCH_MARK));
+  return existsSync(join(spool, SCRATCH_MARK));
 }
 
 /** It can be repeated after a crash. The journal goes last, since its folder shows that there is a spool to move. */
 async function moveSpool(from: string, to: string): Promise<void> {
   const folders = [DEAD_LETTERS, READY, STAGING, JOURNAL];
+  await Promise.all(folders.map((folder) => resolveAhead(join(from, folder))));
   const holder = folders.find((folder) => `${realPathOf(to)}/`.startsWith(`${realPathOf(join(from, folder))}/`));
   if (holder) throw new Error(`the new spool is in its ${holder} folder`);
   for (const folder of folders) {
@@ -101,8 +109,8 @@ async function moveSpool(from: string, to: string): Promise<void> {
 
 /** Links or copies a file. The same bytes under the same name are the work of a move that was cut short. */
 async function placeFile(source: string, wanted: string, temporary: string): Promise<void> {
-  if (exists(wanted) && (await withFile(source, (a) => withFile(wanted, (b) => sameBytes(a, b))))) return;
-  const target = firstFreeName(wanted, exists);
+  if (existsSync(wanted) && (await withFile(source, (a) => withFile(wanted, (b) => sameBytes(a, b))))) return;
+  const target = firstFreeName(wanted, existsSync);
   await makeDirectory(dirname(target));
   // Another volume, or one without links, needs a copy. If the trouble is anything else, the copy reports it.
   await link(source, target).catch(async () => {

@@ -13,9 +13,10 @@ import { ignoreMissing } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { sum } from '../../common/sum.ts';
 import { READY } from '../../config/records.ts';
-import { ignoreModeless } from '../../engine/disk/copies.ts';
-import { exists, flushDirectory, flushPath, makeDirectory, statOf } from '../../engine/disk/durable.ts';
-import { firstFreeName } from '../../engine/disk/names.ts';
+import { ignoreModeless } from '../../engine/copies.ts';
+import { existsSync, lstatSync } from '../../fs/calls.ts';
+import { flushDirectory, flushPath, makeDirectory } from '../../fs/durable.ts';
+import { firstFreeName } from '../../fs/names.ts';
 import { Journal } from './journal.ts';
 import { DEAD_LETTERS, filesIn, JOURNAL, STAGING } from './layout.ts';
 import type { Message } from './message.ts';
@@ -91,7 +92,7 @@ export class Spool {
   async publishStaged(signal: AbortSignal): Promise<number> {
     let files = 0;
     for (const staged of (await readdir(this.staging)).sort()) {
-      if (!exists(join(this.segments, staged))) files += await this.publish(join(this.staging, staged), signal);
+      if (!existsSync(join(this.segments, staged))) files += await this.publish(join(this.staging, staged), signal);
     }
     // Measure only now, so that a segment's size is counted until its files are.
     this.measureSealed();
@@ -111,7 +112,7 @@ export class Spool {
   }
 
   private measureSealed(): void {
-    this.sealedBytes = sum(this.journal.sealed, (name) => statOf(join(this.segments, name))?.size ?? 0);
+    this.sealedBytes = sum(this.journal.sealed, (name) => lstatSync(join(this.segments, name))?.size ?? 0);
   }
 
   private async stage(segment: string, time: number, signal: AbortSignal): Promise<void> {
@@ -150,7 +151,7 @@ export class Spool {
     for await (const path of filesIn(folder)) {
       signal.throwIfAborted();
       const from = join(folder, path);
-      const name = this.output.overwrites ? path : firstFreeName(path, (each) => exists(join(this.ready, each)));
+      const name = this.output.overwrites ? path : firstFreeName(path, (each) => existsSync(join(this.ready, each)));
       const to = join(this.ready, name);
       this.readyBytes += onDisk(statSync(from).size);
       mkdirSync(dirname(to), { recursive: true });
@@ -171,6 +172,6 @@ export function onDisk(size: number): number {
 
 async function sizeOf(directory: string): Promise<number> {
   let total = 0;
-  for await (const path of filesIn(directory)) total += onDisk(statOf(join(directory, path))?.size ?? 0);
+  for await (const path of filesIn(directory)) total += onDisk(lstatSync(join(directory, path))?.size ?? 0);
   return total;
 }

@@ -17,7 +17,7 @@ class RecordingIntake implements LiveIntake {
     const offer = this.offers.get(path);
     return offer !== undefined && sameVersion(offer.version, version);
   }
-  offer(path: string, version: Version, foundAt: number) {
+  offer(path: string, version: Version, foundAt: number): undefined {
     this.offers.set(path, { version, foundAt, at: performance.now() });
   }
   writerGraceMs = 86_400_000;

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import * as disk from '../../../src/fs/calls.ts';
 import { Folder } from '../../../src/sources/directory/folder.ts';
 import { MAX_WAITING, Stability } from '../../../src/sources/directory/stability.ts';
 import { listTree, scratch, writeTree } from '../../support/scratch.ts';
@@ -163,11 +164,9 @@ describe('markers', () => {
 
   test('a marker renewed at the moment of its removal survives', async () => {
     const { source, root } = sourceOn({ 'a.done': '' }, marked);
-    const { look } = Folder.prototype;
-    const racing = vi.spyOn(Folder.prototype, 'look').mockImplementationOnce(async function (this: Folder, paths) {
-      const looks = await look.call(this, paths);
+    const racing = vi.spyOn(disk, 'renameInPlace').mockImplementationOnce((from, to) => {
       writeTree(root, { a: 'next', 'a.done': 'renewed' });
-      return looks;
+      fs.renameSync(from, to);
     });
     onTestFinished(() => racing.mockRestore());
     await source.removed('a');

@@ -2,13 +2,21 @@ import { mkdirSync, renameSync, rmSync, utimesSync, writeFileSync } from 'node:f
 import parcel, { type Event } from '@parcel/watcher';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import { log } from '../../../src/common/log.ts';
-import { Finder } from '../../../src/sources/directory/finder.ts';
-import { Survey } from '../../../src/sources/directory/survey.ts';
+import * as surveys from '../../../src/sources/directory/survey.ts';
 import { BURST, MAX_SUBSCRIPTIONS, MAX_WATCHED_ENTRIES, Watcher } from '../../../src/sources/directory/watcher.ts';
 import { scratch, writeTree } from '../../support/scratch.ts';
 import { sourceOn } from './harness.ts';
 
 afterEach(() => vi.restoreAllMocks());
+
+const { Survey } = surveys;
+
+/** Makes each walk count as ten seconds spent on a million entries. */
+function costlyWalks() {
+  return vi.spyOn(surveys, 'Survey').mockImplementation(function () {
+    return Object.assign(new Survey(), { entries: 1e6, begunAt: -10_000 });
+  });
+}
 
 /** Subscriptions that hear nothing but what the test tells them. */
 function deafWatcher() {
@@ -146,11 +154,7 @@ test('more new trees than there may be subscriptions are folded into one at the 
 
 test('a costly scan is put off while new files would only wait, and no longer', async () => {
   deafWatcher().subscribe.mockRejectedValue(new Error('No space left on device'));
-  const report = Survey.prototype.report;
-  vi.spyOn(Survey.prototype, 'report').mockImplementation(function (this: Survey) {
-    this.entries = 1e6;
-    return { ...report.call(this), durationMs: 10_000 };
-  });
+  costlyWalks();
   const { source, intake, at, offered } = sourceOn({}, { rescanSecs: 0.02 });
   const asked = vi.spyOn(intake, 'backedUp', 'get').mockReturnValue(true);
   source.watch();
@@ -162,10 +166,7 @@ test('a costly scan is put off while new files would only wait, and no longer', 
 });
 
 test('between costly scans of a tree too large to watch, only directories with new names are looked at', async () => {
-  const { walk } = Finder.prototype;
-  const large = vi.spyOn(Finder.prototype, 'walk').mockImplementation(async function (this: Finder, ...args) {
-    return Object.assign(await walk.apply(this, args), { entries: 1e6, begunAt: -10_000 });
-  });
+  const large = costlyWalks();
   // Only changes dated an hour ahead count as recent.
   vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 60_000 });
   onTestFinished(() => void vi.useRealTimers());

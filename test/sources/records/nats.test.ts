@@ -6,7 +6,7 @@ import { Kvm } from '@nats-io/kv';
 import { headers } from '@nats-io/transport-node';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { runCheck } from '../../../src/app/check.ts';
-import * as durable from '../../../src/engine/disk/durable.ts';
+import * as durable from '../../../src/fs/durable.ts';
 import { Collector } from '../../../src/telemetry/metrics/collector.ts';
 import { GROUPS } from '../../../src/telemetry/metrics/metric.ts';
 import { describeWithDebian } from '../../support/debian-suite.ts';

@@ -6,7 +6,7 @@ import { extname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { LosslessNumber } from 'lossless-json';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import * as durable from '../../../src/engine/disk/durable.ts';
+import * as durable from '../../../src/fs/durable.ts';
 import type { Bus, Receiver } from '../../../src/protocol/bus.ts';
 import { encodeEnvelope } from '../../../src/protocol/envelope.ts';
 import { filterMatches } from '../../../src/protocol/topics.ts';

@@ -2,8 +2,8 @@ import { chmodSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessagesOutput } from '../../../config/generated/types.ts';
-import { exists } from '../../../engine/disk/durable.ts';
-import { firstFreeName } from '../../../engine/disk/names.ts';
+import { existsSync } from '../../../fs/calls.ts';
+import { firstFreeName } from '../../../fs/names.ts';
 import { Table, textKey } from '../../../store/table.ts';
 import { identityOf, keepDeadLetter } from '../dead-letters.ts';
 import type { Message } from '../message.ts';
@@ -68,7 +68,7 @@ export async function openMessageFiles(
           else {
             const path = join(directory, file.path);
             mkdirSync(dirname(path), { recursive: true });
-            const free = overwrites ? path : firstFreeName(path, exists);
+            const free = overwrites ? path : firstFreeName(path, existsSync);
             writeFileSync(free, file.bytes);
             chmodSync(free, parseInt(settings.fileMode, 8));
           }

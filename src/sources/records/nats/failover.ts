@@ -10,7 +10,7 @@ import { nanos } from '@nats-io/transport-node';
 import pLimit from 'p-limit';
 import { log } from '../../../common/log.ts';
 import { pause } from '../../../common/wait.ts';
-import { flushDirectory } from '../../../engine/disk/durable.ts';
+import { flushDirectory } from '../../../fs/durable.ts';
 import type { Rejected } from '../dead-letters.ts';
 import { UNFINISHED } from '../layout.ts';
 import { TICK_MS } from '../progress.ts';

@@ -1,8 +1,7 @@
-import { statfs } from 'node:fs/promises';
-import { ignoreMissing, messageOf } from '../../common/errors.ts';
-import { log } from '../../common/log.ts';
-import type { Emit } from '../events.ts';
-import { requireAnswering } from './answering.ts';
+import { ignoreMissing, messageOf } from '../common/errors.ts';
+import { log } from '../common/log.ts';
+import { statfs } from '../fs/calls.ts';
+import type { Emit } from './events.ts';
 
 const CHECK_EVERY_MS = 5000;
 /** The alarm clears a little above where it is raised, so that it does not flap. */
@@ -22,7 +21,6 @@ export class SpaceWatch {
 
   tick(lowPercent: number): void {
     if (performance.now() < this.nextCheck) return;
-    // A mount that hangs must tie up no more than one call.
     this.nextCheck = Infinity;
     this.check(lowPercent)
       .catch((error: unknown) => log.debug(`Cannot measure free space at ${this.path}: ${messageOf(error)}`))
@@ -31,7 +29,6 @@ export class SpaceWatch {
 
   private async check(lowPercent: number): Promise<void> {
     const { role, path } = this;
-    await requireAnswering(path);
     const volume = await statfs(path).catch(ignoreMissing);
     if (!volume?.blocks) return;
     const [freeBytes, totalBytes] = [volume.bavail * volume.bsize, volume.blocks * volume.bsize];

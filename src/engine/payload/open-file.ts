@@ -1,14 +1,15 @@
 import { createHash } from 'node:crypto';
-import { closeSync, constants, fstatSync, readlinkSync, realpathSync, type Stats } from 'node:fs';
+import { constants, fstatSync, readlinkSync, realpathSync, type Stats } from 'node:fs';
 import { crc32c } from '@node-rs/crc32';
 import { codeOf, messageOf } from '../../common/errors.ts';
-import { decodeName, osPath } from '../../fs/byte-names.ts';
+import { borrowBuffer, returnBuffer } from '../../fs/buffers.ts';
+import { decodeName } from '../../fs/byte-names.ts';
+import * as disk from '../../fs/calls.ts';
 import { readEvents } from '../../fs/inotify.ts';
+import { NotAnswering } from '../../fs/share.ts';
 import { combineCrc32c } from '../crc32c.ts';
 import { Fault, HELD_BYTES, type Algorithm, type Content, type Range, type Write } from '../destination.ts';
 import { sameVersion, versionOf, type Version } from '../version.ts';
-import { borrowBuffer, returnBuffer } from './buffers.ts';
-import { eagerOpen, eagerRead } from './calls.ts';
 
 /** Never follows a link, and never waits on a pipe that took the file's place. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
@@ -35,6 +36,8 @@ export class OpenFile implements Content {
   /** The opener, and each read under way: the last to leave closes the descriptor. */
   private users = 1;
   private closed = false;
+  /** On a share: the file's status after the last read. */
+  private lastSeen: Version | undefined;
 
   private constructor(
     readonly path: string,
@@ -47,36 +50,37 @@ export class OpenFile implements Content {
     this.mtimeMs = version.mtimeMs;
     this.mode = mode & 0o777;
     this.gid = gid;
+    if (disk.isOnShare(descriptor)) this.lastSeen = version;
   }
 
   /**
    * Throws FileChanged if the path is no longer a regular file, or not of the expected version. With `pinnedCrc` the
    * file may grow: the version is then its first bytes, for as long as they have that CRC32C.
    */
-  static async open(path: string, expected?: Version, local = false, pinnedCrc?: number): Promise<OpenFile> {
+  static async open(path: string, expected?: Version, pinnedCrc?: number): Promise<OpenFile> {
     let descriptor: number;
     try {
       readEvents();
-      descriptor = await eagerOpen(local, osPath(path), READ_FLAGS);
+      descriptor = await disk.open(path, READ_FLAGS);
       readEvents();
     } catch (error) {
-      throw codeOf(error) === 'ELOOP' || codeOf(error) === 'ENXIO' ? new FileChanged() : error;
+      throw codeOf(error) === 'ELOOP' || codeOf(error) === 'ENXIO' ? new FileChanged() : asOutage(error);
     }
     let file: OpenFile | undefined;
     try {
-      const stats = fstatSync(descriptor);
+      const stats = await disk.fstat(descriptor);
       if (!stats.isFile() || (expected && !holds(stats, expected, pinnedCrc))) throw new FileChanged();
       file = new OpenFile(path, descriptor, expected ?? versionOf(stats), pinnedCrc, stats);
       if (file.size <= HELD_BYTES) {
         file.whole = borrowBuffer(file.size);
-        await file.fill(file.whole, 0, file.size, local);
+        await file.fill(file.whole.subarray(0, file.size), 0);
         if (pinnedCrc !== undefined) file.checkPin(file.size, await file.crc32c());
       }
       return file;
     } catch (error) {
       if (file) file.close();
-      else closeSync(descriptor);
-      throw error;
+      else disk.close(descriptor);
+      throw asOutage(error);
     }
   }
 
@@ -89,8 +93,10 @@ export class OpenFile implements Content {
     if (actual !== realPath) throw new FileChanged();
   }
 
+  /** A share cannot be asked without waiting, so there this tells that the file was unchanged when last read. */
   assertUnchanged(): void {
-    if (this.closed || !holds(fstatSync(this.descriptor), this.version, this.pinnedCrc)) throw new FileChanged();
+    const found = this.closed ? undefined : (this.lastSeen ?? fstatSync(this.descriptor));
+    if (!found || !holds(found, this.version, this.pinnedCrc)) throw new FileChanged();
   }
 
   /** Feeds a range to `write`, and notes its CRC32C on the way. */
@@ -103,7 +109,7 @@ export class OpenFile implements Content {
       let crc = 0;
       for (let position = start; position < end; position += buffer.length) {
         const chunk = buffer.subarray(0, Math.min(buffer.length, end - position));
-        await this.fill(chunk, position, chunk.length);
+        await this.fill(chunk, position);
         crc = crc32c(chunk, crc);
         this.checkPin(position + chunk.length - start, crc);
         await write(chunk);
@@ -174,15 +180,19 @@ export class OpenFile implements Content {
     this.pieces.set(start, { end, crc });
   }
 
-  private async fill(buffer: Buffer, position: number, length: number, local = false): Promise<void> {
-    for (let filled = 0, count; filled < length; filled += count) {
-      try {
-        count = await eagerRead(local, this.descriptor, buffer, filled, length - filled, position + filled);
-      } catch (error) {
-        throw new Fault('file', `Cannot read the file: ${messageOf(error)}`, { cause: error });
+  private async fill(buffer: Buffer, position: number): Promise<void> {
+    const read = this.whole ? disk.readSmall : disk.read;
+    let filled = 0;
+    try {
+      for (let count = 1; count > 0 && filled < buffer.length; filled += count) {
+        count = await read(this.descriptor, filled ? buffer.subarray(filled) : buffer, position + filled);
       }
-      if (count === 0) throw new FileChanged();
+      if (this.lastSeen) this.lastSeen = await disk.fstat(this.descriptor);
+    } catch (error) {
+      const kind = error instanceof NotAnswering ? 'outage' : 'file';
+      throw new Fault(kind, `Cannot read the file: ${messageOf(error)}`, { cause: error });
     }
+    if (filled < buffer.length) throw new FileChanged();
     this.assertOpen();
     this.onRead?.();
   }
@@ -195,8 +205,13 @@ export class OpenFile implements Content {
     if (--this.users > 0) return;
     if (this.whole) returnBuffer(this.whole);
     readEvents();
-    closeSync(this.descriptor);
+    disk.close(this.descriptor);
   }
+}
+
+/** A share that hangs is no fault of the file. */
+function asOutage(error: unknown): unknown {
+  return error instanceof NotAnswering ? new Fault('outage', error.message, { cause: error }) : error;
 }
 
 function holds(found: Version, expected: Version, pinnedCrc: number | undefined): boolean {

@@ -29,9 +29,26 @@ export function tagName(path: string, tag: string): string {
 
 /** The path itself if it is free, else the first free of `a.1.csv` to `a.9999.csv`, else one numbered by the time. */
 export function firstFreeName(path: string, isTaken: (candidate: string) => boolean): string {
-  let candidate = path;
-  for (let number = 1; isTaken(candidate); number = number === 9999 ? Date.now() : number + 1) {
-    candidate = tagName(path, String(number));
+  const names = numberedNames(path);
+  for (;;) {
+    const { value } = names.next();
+    if (!isTaken(value)) return value;
   }
-  return candidate;
+}
+
+/** As `firstFreeName`, where the answer may have to be waited for. */
+export async function findFreeName(
+  path: string,
+  isTaken: (candidate: string) => Promise<boolean> | boolean,
+): Promise<string> {
+  const names = numberedNames(path);
+  for (;;) {
+    const { value } = names.next();
+    if (!(await isTaken(value))) return value;
+  }
+}
+
+function* numberedNames(path: string): Generator<string, never> {
+  yield path;
+  for (let number = 1; ; number = number === 9999 ? Date.now() : number + 1) yield tagName(path, String(number));
 }
