@@ -1,5 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import pLimit from 'p-limit';
+import { backoff } from '../common/backoff.ts';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { withDeadline } from '../common/wait.ts';
@@ -9,6 +10,7 @@ import { uploadOf } from './memory-upload.ts';
 
 const MAX_LISTED = 1000;
 const TICK_MS = 200;
+const RELEASE_RETRY = { baseDelayMs: 2 * TICK_MS, maxDelayMs: 60_000 };
 const RELEASE_TIMEOUT_MS = 10_000;
 const CLOSE_TIMEOUT_MS = 2000;
 
@@ -129,12 +131,13 @@ export class LockedDestination implements Destination {
 
   private async releaseWhenLanded(): Promise<void> {
     const { signal } = this.closing;
-    for (let wait = TICK_MS; ;) {
+    for (let failures = 0; ;) {
+      const wait = failures === 0 ? TICK_MS : backoff(RELEASE_RETRY, failures);
       await Promise.allSettled([delay(wait, undefined, { signal, ref: false })]);
       if (signal.aborted) return;
       if (!this.landing.claim()) continue;
       const done = await withDeadline(RELEASE_TIMEOUT_MS, signal, (limited) => this.release(limited));
-      wait = done ? TICK_MS : Math.min(2 * wait, 60_000);
+      failures = done ? 0 : failures + 1;
     }
   }
 

@@ -1,11 +1,11 @@
+import { backoff } from '../common/backoff.ts';
 import { log } from '../common/log.ts';
 import { pause } from '../common/wait.ts';
 import type { Caller } from './pool.ts';
 
 /** A lock is held for a few round trips, so one that stays this long is stale. */
 const STALE_MS = 20_000;
-const FIRST_POLL_MS = 20;
-const LONGEST_POLL_MS = 1000;
+const POLL = { baseDelayMs: 20, maxDelayMs: 1000 };
 /** How long a server that allows no locks is not asked again. */
 const DISABLE_MS = 3_600_000;
 
@@ -50,13 +50,13 @@ export class NameLocks {
   /** False if the account may not make or break the lock. */
   private async acquire(server: LockDirectories, caller: Caller, lock: string): Promise<boolean> {
     let unexplained = 0;
-    for (let pollMs = FIRST_POLL_MS; !(await server.make(lock)); pollMs = Math.min(2 * pollMs, LONGEST_POLL_MS)) {
+    for (let tries = 1; !(await server.make(lock)); tries++) {
       const since = this.heldSince.get(lock) ?? performance.now();
       const stale = performance.now() - since >= STALE_MS;
       if (await (stale ? server.remove(lock) : server.exists(lock))) {
         this.heldSince.set(lock, stale ? performance.now() : since);
         // After breaking a lock, the pause lets others who found it stale finish before there is a new one to remove.
-        await pause(stale ? 2 * LONGEST_POLL_MS : pollMs * Math.random(), caller.signal);
+        await pause(stale ? 2 * POLL.maxDelayMs : backoff(POLL, tries), caller.signal);
         caller.signal.throwIfAborted();
         caller.alive();
       } else if (stale && !(await server.exists(lock))) {

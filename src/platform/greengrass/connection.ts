@@ -1,13 +1,13 @@
 import { EventEmitter, once } from 'node:events';
+import { backoff } from '../../common/backoff.ts';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { atMost, pause } from '../../common/wait.ts';
 import { logRefusal, type SubscribeOptions, type Unsubscribe } from '../../protocol/bus.ts';
 import { createClient, type Client } from './ipc-client.ts';
 
-const FIRST_RETRY_MS = 100;
-const MAX_RECONNECT_MS = 2000;
-const MAX_RESUBSCRIBE_MS = 60_000;
+const RECONNECT = { baseDelayMs: 100, maxDelayMs: 2000 };
+const RESUBSCRIBE = { baseDelayMs: 100, maxDelayMs: 60_000 };
 const CLOSE_MS = 500;
 const READ_TRIES = 5;
 
@@ -84,7 +84,7 @@ export class NucleusConnection {
     { slow = false, onRefusal = logRefusal }: SubscribeOptions & { readonly slow?: boolean } = {},
   ): Promise<Unsubscribe> {
     let stream: Stream | undefined;
-    let delayMs = FIRST_RETRY_MS;
+    let refusals = 0;
     let wanted = true;
     let refusal: string | undefined;
 
@@ -93,6 +93,7 @@ export class NucleusConnection {
       let over = false;
       const again = (): void => {
         this.changes.off('down', again);
+        const delayMs = backoff(RESUBSCRIBE, refusals + 1);
         if (!over && wanted && !this.closing.signal.aborted) setTimeout(() => void attempt(), delayMs).unref();
         over = true;
       };
@@ -108,14 +109,14 @@ export class NucleusConnection {
           },
           slow,
         );
-        delayMs = FIRST_RETRY_MS;
+        refusals = 0;
         onRefusal((refusal = undefined));
       } catch (error) {
         // Back off only after an error response. The connection handles outages, and the stream must reopen as soon as
         // it is back.
         if (error instanceof NucleusError) {
           if (error.message !== refusal) onRefusal((refusal = error.message));
-          delayMs = Math.min(delayMs * 2, MAX_RESUBSCRIBE_MS);
+          refusals++;
         }
         again();
       }
@@ -156,7 +157,7 @@ export class NucleusConnection {
       await atMost(CLOSE_MS, client.off('disconnection', lost).close());
       if (this.closing.signal.aborted) return;
       if (failures === 0) log.warn(`No connection to the nucleus (${this.lastError}); trying again`);
-      await pause(Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RECONNECT_MS), signal);
+      await pause(backoff(RECONNECT, ++failures), signal);
     }
   }
 

@@ -1,3 +1,4 @@
+import { backoff } from '../../common/backoff.ts';
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
 import { pause } from '../../common/wait.ts';
@@ -5,7 +6,7 @@ import type { Counters } from '../../engine/counters.ts';
 import type { RecordsStatus } from '../../engine/source.ts';
 
 export const TICK_MS = 100;
-const RETRY_MS = { first: 250, most: 5000 };
+const RETRY = { baseDelayMs: 250, maxDelayMs: 5000 };
 
 type Stage = 'spool' | 'input' | 'subscription' | 'export' | 'dead letters';
 type State = Pick<RecordsStatus, 'role' | 'connected' | 'lag' | 'lastExportAt'>;
@@ -38,16 +39,16 @@ export class Progress {
 
   /** Runs `work` until it ends without an error or `signal` aborts. Never rejects. */
   async retry(stage: Stage, signal: AbortSignal, work: () => Promise<void>): Promise<void> {
-    for (let wait = 0; !signal.aborted;) {
+    for (let failures = 0; !signal.aborted;) {
       try {
         await work();
         return;
       } catch (error) {
         if (error === signal.reason) return;
-        wait = this.errors.has(stage) ? Math.min(RETRY_MS.most, 2 * wait || RETRY_MS.first) : RETRY_MS.first;
+        failures = this.errors.has(stage) ? failures + 1 : 1;
         this.failed(stage, error);
         if (this.once) return;
-        await pause(wait, signal);
+        await pause(backoff(RETRY, failures), signal);
       }
     }
   }
