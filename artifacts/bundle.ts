@@ -8,14 +8,18 @@ import { thirdPartyNotices } from './notices.ts';
 import { DIST, ROOT } from './paths.ts';
 
 /**
- * Node's defaults suit a server. These keep the heap near what is live without capping it, and give slow flushes
- * enough threads that they do not hold up reads. The last lets Node 22 before 22.12 load a hook that is an ES module.
- * To sh, the second line starts Node; to Node, it is a comment.
+ * The second line starts Node when sh reads it, and is a comment to Node.
+ * - The larger thread pool keeps slow flushes from holding up reads.
+ * - The two heap flags keep the heap near what is live, without capping it.
+ * - The pretenuring and inlining flags each save a few percent of CPU on small files.
+ * - --expose-gc is for src/destinations/sftp/collect-garbage.ts.
+ * - --experimental-require-module lets Node 22 before 22.12 load a hook that is an ES module.
  */
 const PREAMBLE = `#!/bin/sh
-':' //; export MALLOC_ARENA_MAX=\${MALLOC_ARENA_MAX:-2} UV_THREADPOOL_SIZE=\${UV_THREADPOOL_SIZE:-8}; exec "\${FILE_REPLICATOR_NODE:-node}" \
---max-semi-space-size=4 --initial-old-space-size=20 --heap-growing-percent=45 --v8-pool-size=1 \
---no-allocation-site-pretenuring --max-inlined-bytecode-size-cumulative=300 --expose-gc --experimental-require-module "$0" "$@"
+':' //; export UV_THREADPOOL_SIZE=\${UV_THREADPOOL_SIZE:-8}; exec "\${FILE_REPLICATOR_NODE:-node}" \
+--max-semi-space-size=4 --heap-growing-percent=45 \
+--no-allocation-site-pretenuring --max-inlined-bytecode-size-cumulative=300 \
+--expose-gc --experimental-require-module "$0" "$@"
 ;`;
 
 /** esbuild would otherwise have such a regular expression made anew at each use. */

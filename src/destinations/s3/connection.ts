@@ -28,7 +28,6 @@ export class Connection {
   private http: HttpClient;
   private readonly superseded: HttpClient[] = [];
   private readonly clock = new ServerClock();
-  private stamp = { second: 0, text: '' };
 
   constructor(
     private readonly settings: S3Egress,
@@ -81,20 +80,12 @@ export class Connection {
     const headers = {
       host: url.host,
       'user-agent': USER_AGENT,
-      'x-amz-date': this.timestamp(),
+      'x-amz-date': new Date(this.clock.now()).toISOString().replace(/[:-]|\.\d{3}/g, ''),
       'x-amz-content-sha256': EMPTY_SHA256,
       ...request.headers,
     };
     const signed = aws4.sign({ service: 's3', region, method: request.method, path, headers }, credentials);
     return { path, headers: signed.headers ?? headers };
-  }
-
-  private timestamp(): string {
-    const second = Math.floor(this.clock.now() / 1000);
-    if (second !== this.stamp.second) {
-      this.stamp = { second, text: new Date(second * 1000).toISOString().replace(/[:-]|\.000/g, '') };
-    }
-    return this.stamp.text;
   }
 
   private async moveTo(region: string): Promise<void> {
