@@ -1,4 +1,4 @@
-import { onAbort } from './abort.ts';
+import { onAbort } from './wait.ts';
 import { messageOf } from './errors.ts';
 import { log } from './log.ts';
 

@@ -1,5 +1,13 @@
+import { setMaxListeners } from 'node:events';
 import { setTimeout as delay } from 'node:timers/promises';
-import { onAbort } from './abort.ts';
+
+/** Calls `listener` when `signal` aborts. Returns the function that stops listening. */
+export function onAbort(signal: AbortSignal, listener: () => void): () => void {
+  // One signal may serve hundreds of concurrent requests, which Node would report as a leak.
+  setMaxListeners(0, signal);
+  signal.addEventListener('abort', listener);
+  return () => signal.removeEventListener('abort', listener);
+}
 
 /** Sleeps for `ms`. Resolves early, without an error, when `signal` aborts. */
 export async function pause(ms: number, signal: AbortSignal): Promise<void> {

@@ -1,4 +1,4 @@
-import { onAbort } from '../common/abort.ts';
+import { onAbort } from '../common/wait.ts';
 import { undatedPart } from '../config/template.ts';
 import { Fault, type Upload } from '../engine/destination.ts';
 import { uploadOf } from './memory-upload.ts';

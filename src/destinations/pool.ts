@@ -1,4 +1,4 @@
-import { onAbort } from '../common/abort.ts';
+import { onAbort } from '../common/wait.ts';
 import { Fault, Interrupted } from '../engine/destination.ts';
 
 /** Routers and servers drop an idle connection silently, so we close it first. */

@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
-import { onAbort } from '../common/abort.ts';
+import { onAbort } from '../common/wait.ts';
 import type { Write } from '../engine/destination.ts';
 import { Download } from '../common/download.ts';
 import type { HttpConnection, ResponseListener } from './connection.ts';

@@ -24,12 +24,6 @@ export class Table<Value> {
     this.store.set(this.prefix + key, value);
   }
 
-  /** For a key that is written all the time, which then need not be put together and hashed each time. */
-  entry(key: string): { put(value: Value): void } {
-    const whole = [this.prefix, key].join('');
-    return { put: (value) => this.store.set(whole, value) };
-  }
-
   remove(key: string): void {
     this.store.set(this.prefix + key, undefined);
   }

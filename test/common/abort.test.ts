@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { onAbort } from '../../src/common/abort.ts';
+import { onAbort } from '../../src/common/wait.ts';
 
 test('an abort reaches those who still listen', () => {
   const controller = new AbortController();

@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { finished } from 'node:stream/promises';
 import type { ConnectionOptions, TLSSocket } from 'node:tls';
 import { Client, FTPError, type FTPResponse } from 'basic-ftp';
-import { onAbort } from '../../common/abort.ts';
+import { onAbort } from '../../common/wait.ts';
 import { codeOf, messageOf } from '../../common/errors.ts';
 import type { Credentials } from '../../common/secret.ts';
 import type { CredentialCache } from '../../common/credential-cache.ts';

@@ -1,4 +1,4 @@
-import { onAbort } from '../../common/abort.ts';
+import { onAbort } from '../../common/wait.ts';
 import type { Upload } from '../../engine/destination.ts';
 import { cannotProtect, ConditionCheck } from '../condition-check.ts';
 import type { Bucket } from './bucket.ts';

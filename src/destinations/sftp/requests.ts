@@ -1,8 +1,7 @@
 import type { InputAttributes, SFTPWrapper } from 'ssh2';
-import { onAbort } from '../../common/abort.ts';
+import { inBackground, onAbort } from '../../common/wait.ts';
 import { messageOf } from '../../common/errors.ts';
 import { Fault, type FaultKind } from '../../engine/destination.ts';
-import { inBackground } from '../../common/wait.ts';
 import type { Caller } from '../pool.ts';
 import type { SftpConnection } from './connection.ts';
 

@@ -1,4 +1,4 @@
-import { onAbort } from '../../common/abort.ts';
+import { onAbort } from '../../common/wait.ts';
 import type { Upload } from '../destination.ts';
 
 const ALIVE_MS = 100;
