@@ -52,8 +52,8 @@ export class QueueIntake implements LiveIntake {
   private sweep: Promise<void> | undefined;
   /** Checks whether a file has vanished. */
   private readonly checks = new Set<Promise<void>>();
-  /** Paths whose offer waits for the disk. */
-  private readonly offering = new Set<string>();
+  /** By path, the offers that wait for the disk. */
+  private readonly offering = new Map<string, Promise<void>>();
   private scannedAt = 0;
   private discovered = 0;
   private readonly reusedNames: ReusedNames;
@@ -88,15 +88,19 @@ export class QueueIntake implements LiveIntake {
   }
 
   offer(path: string, version: Version, foundAt: number): Promise<void> | undefined {
+    const underWay = this.offering.get(path);
+    // That offer may move the file, so what was found here must be looked at again.
+    if (underWay) return underWay.then(() => this.dependencies.source().recheck(path));
     const earlier = this.dependencies.queue.get(path);
-    if (this.offering.has(path) || !this.isWanted({ path, version }, earlier)) return undefined;
+    if (!this.isWanted({ path, version }, earlier)) return undefined;
     if (!earlier && !this.claims(path)) {
       this.enqueue({ path, version }, foundAt, undefined);
       this.announce({ path, version }, foundAt);
       return undefined;
     }
-    this.offering.add(path);
-    return this.offerSuccessor({ path, version }, foundAt, earlier).finally(() => this.offering.delete(path));
+    const offer = this.offerSuccessor({ path, version }, foundAt, earlier).finally(() => this.offering.delete(path));
+    this.offering.set(path, offer);
+    return offer;
   }
 
   claims(path: string): boolean {
@@ -195,13 +199,12 @@ export class QueueIntake implements LiveIntake {
     const { queue, completion } = this.dependencies;
     const { path, version } = found;
     if (known && (await completion().deferIfSetAside(known))) return;
-    const change = known && changeOf(known.version, version);
-    const claimable = this.claims(path) && !(await this.carriesOn(known, change));
     const earlier = queue.get(path);
     if (!this.isWanted(found, earlier)) return;
+    const change = earlier && changeOf(earlier.version, version);
     if (earlier && change !== 'touched') this.noteChange(earlier, change === 'replaced');
 
-    const claimed = claimable ? await this.claim(found) : undefined;
+    const claimed = this.claims(path) && !(await this.carriesOn(earlier, change)) ? await this.claim(found) : undefined;
     const replaced = claimed && earlier && queue.current(earlier);
     if (replaced) queue.apply(replaced, { type: replaced.state === 'confirmed' ? 'removed' : 'vanished' });
     const file = claimed ?? found;
