@@ -127,7 +127,7 @@ describe('run', () => {
     const options = configured();
     const document = { component: { global: { limits: { maxBandwidth: '10MBps' } } } };
     mkdirSync(join(root, 'state'));
-    const lastRun = { source: `FILE ${join(root, 'config.json')}`, thingName: 'NOT_GREENGRASS', document };
+    const lastRun = { format: 2, source: `FILE ${join(root, 'config.json')}`, thingName: 'NOT_GREENGRASS', document };
     writeFileSync(join(root, 'state/last-good.json'), JSON.stringify(lastRun));
     const product = launch('run', ...options);
     await waitFor(product, 'it was ready', () => product.output().includes('is ready: 1 running'));

@@ -1,8 +1,10 @@
 import { join } from 'node:path';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Fault } from '../../src/engine/destination.ts';
-import { fastClocks } from '../support/clocks.ts';
+import { fastClocks, fixJitter } from '../support/clocks.ts';
+import { jobRig } from '../support/jobs.ts';
 import { noise, rig, tapWire } from '../support/rig.ts';
+import { startS3 } from '../support/s3/server.ts';
 import { listTree, readTree, writeTree } from '../support/scratch.ts';
 
 type Rig = ReturnType<typeof rig>;
@@ -125,4 +127,21 @@ it('neither a step of the wall clock nor time switched off spends giveUpAfter', 
   await site.start();
   await failsTwiceMore();
   expect(site.eventsOf('retries-exhausted')).toEqual([]);
+});
+
+it('a good job passes 30 that are refused with a 403', async () => {
+  fixJitter(0.5);
+  const s3 = await startS3();
+  onTestFinished(s3.close);
+  s3.inject({ when: ({ key }) => key.startsWith('denied/'), error: [403, 'AccessDenied'], times: Infinity });
+  const site = jobRig({
+    egress: [{ type: 's3', bucket: s3.bucket, endpointUrl: s3.url }],
+    retry: { baseDelayMs: 1000, maxDelayMs: 15 * MINUTE },
+  });
+  const denied = Array.from({ length: 30 }, (_, index) => `denied/${index}`);
+  site.drop(Object.fromEntries([...denied, 'good'].map((path) => [path, path])));
+  await site.start();
+  expect((await site.request({ glob: 'denied/*' })).jobs).toHaveLength(30);
+  await expect.poll(() => site.eventsOf('destination-unreachable')).not.toEqual([]);
+  await site.reaches(await site.submit('good'), 'VALIDATED');
 });

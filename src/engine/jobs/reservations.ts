@@ -7,6 +7,8 @@ export interface Reservation {
   /** Its snapshot is in the queue, so lanes may take it. */
   assigned: boolean;
   idleMs: number;
+  /** How many attempts at its file had failed before it got the reservation. */
+  readonly attemptsAtStart: number;
 }
 
 /** The right to run, under the total limit and each requester's. None outlives the process. */

@@ -1,6 +1,7 @@
 import { isMissing, messageOf } from '../../common/errors.ts';
 import { lstatSync } from '../../fs/calls.ts';
 import { isLocal } from '../../fs/mounts.ts';
+import { sum } from '../../common/sum.ts';
 import { textKey, type Table } from '../../store/table.ts';
 import { crcText } from '../crc32c.ts';
 import { FileChanged } from '../payload/open-file.ts';
@@ -94,7 +95,7 @@ export class JobRunner implements Requests {
   }
 
   start(job: Job): void {
-    const held: Reservation = { job, assigned: false, idleMs: 0 };
+    const held: Reservation = { job, assigned: false, idleMs: 0, attemptsAtStart: this.attemptsOf(job.path) };
     this.held.set(job.path, held);
     this.reservations.held.add(held);
     this.prepare(held).catch(async (error: unknown) => {
@@ -117,7 +118,9 @@ export class JobRunner implements Requests {
         for (const lane of sending) lane.interrupt(job.path);
         this.putBack(held, { turn: this.jobs.nextId(), message: `Nothing moved for ${idleTimeoutMs / 1000} s` });
       } else if (held.assigned && sending.some(({ down }) => !down)) this.activate(held);
-      else if (held.assigned && sending.length === 0 && !this.canSend(job)) this.postpone(held);
+      else if (held.assigned && sending.length === 0 && (this.failedSinceStart(held) || !this.canSend(job))) {
+        this.postpone(held);
+      }
     }
   }
 
@@ -191,6 +194,16 @@ export class JobRunner implements Requests {
     return leg.status === 'pending' && (leg.failure?.dueAt ?? 0) <= this.instance.queue.clock.now() && lane.reachable;
   }
 
+  /** A job whose probe has failed makes way, or it would be the next probe as well. */
+  private failedSinceStart({ job, attemptsAtStart }: Reservation): boolean {
+    return this.offline && this.attemptsOf(job.path) > attemptsAtStart;
+  }
+
+  private attemptsOf(path: string): number {
+    const record = this.recordOf(path);
+    return record ? sum(troublesOf(record), ({ attempts }) => attempts) : 0;
+  }
+
   private canSend(job: JobOptions & { readonly path: string }): boolean {
     const record = this.recordOf(job.path);
     if (!this.isOpenTo(job)) return false;
@@ -214,7 +227,8 @@ export class JobRunner implements Requests {
   private nextFor(destination: string): { held: Reservation; lane: JobLane; record: FileRecord } | undefined {
     for (const [path, held] of this.held) {
       const lane = this.instance.lanes.find(({ egress }) => egress.key === destination);
-      if (!lane || !held.assigned || lane.attempts.has(path) || !this.isOpenTo(held.job)) continue;
+      if (!lane || !held.assigned || this.failedSinceStart(held) || lane.attempts.has(path) || !this.isOpenTo(held.job))
+        continue;
       const record = this.recordOf(path);
       if (record && this.isDueOn(lane, record)) return { held, lane, record };
     }
