@@ -2,7 +2,7 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import ts from 'typescript-eslint';
 
-const ground = ['common', 'config', 'fs', 'protocol', 'schedule', 'store'];
+const ground = ['common', 'config', 'fs', 'net', 'protocol', 'schedule', 'store'];
 const adapters = ['control', 'destinations', 'sources', 'telemetry'];
 const layers = [...ground, ...adapters, 'engine', 'http', 'platform', 'app', 'cli'];
 
@@ -11,6 +11,7 @@ const mayImport = {
   common: [],
   schedule: ['common'],
   fs: ['common'],
+  net: ['common', 'fs'],
   store: ['common', 'fs'],
   config: ['common', 'schedule'],
   protocol: ['common', 'config'],

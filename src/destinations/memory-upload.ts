@@ -15,6 +15,8 @@ export function uploadOf(bytes: Buffer, given: Pick<Upload, 'name' | 'overwrite'
     verify: 'size',
     checkpoint: undefined,
     setbacks: 0,
+    pieceBytes: undefined,
+    piecesAtOnce: () => 1,
     paced: false,
     pump: async (write, range) => write(part(range)),
     received: () => Promise.resolve(),

@@ -1,4 +1,5 @@
 import type { EgressSettings } from '../config/settings.ts';
+import type { Traffic } from '../net/traffic.ts';
 
 /** Bytes `start` up to but not including `end`. */
 export interface Range {
@@ -47,8 +48,16 @@ export interface Upload<Checkpoint = unknown> {
   readonly verify: 'checksum' | 'size' | 'none';
   /** What an earlier attempt saved for this name and these bytes. */
   readonly checkpoint: Checkpoint | undefined;
-  /** How many attempts in a row gained nothing. The higher it is, the fewer and smaller the parts should be. */
+  /** How many attempts in a row made no progress. */
   readonly setbacks: number;
+  /**
+   * The most that should go between two checkpoints, by the measured rate, the setbacks and the allowance. It changes
+   * as the upload goes on. A destination uses the least of this and its own setting, but no less than its protocol
+   * allows. Undefined while nothing is known of the link.
+   */
+  readonly pieceBytes: number | undefined;
+  /** How many pieces of this size may be on their way at once, at least one. Ask before starting each. */
+  piecesAtOnce(bytesEach: number): number;
   /** A rate cap is in force, so write each chunk out as it comes rather than gather a body first. */
   readonly paced: boolean;
   /** Aborts on a stop, a pause or silence. It outlives the attempt, so remove any listener. */
@@ -107,6 +116,10 @@ export class Interrupted extends Error {}
 export interface Destination<Checkpoint = unknown> {
   /** The root that names are relative to, without credentials. A new address is a new destination. */
   readonly address: string;
+  /** The bytes on its sockets. Absent if it has none of its own. */
+  readonly traffic?: Traffic;
+  /** The least that it can send of a larger file and keep: Infinity if it cannot resume. Absent if any amount will do. */
+  readonly leastPieceBytes?: number;
   /** When an upload is aborted, it saves a checkpoint of all that was written, even in the middle of a range. */
   readonly salvages?: boolean;
   /**

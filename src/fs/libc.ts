@@ -13,6 +13,7 @@ const AT_FDCWD = -100;
 const RENAME_NOREPLACE = 1;
 /** Called by number, since glibc before 2.30 has no function for it. */
 const SYS_GETDENTS64 = process.arch === 'arm64' ? 61 : 217;
+const [SOL_SOCKET, SO_LINGER, IPPROTO_TCP] = [1, 13, 6];
 const O_CLOEXEC = 0o2000000;
 
 type Call<Args extends unknown[]> = (...args: Args) => number;
@@ -40,6 +41,12 @@ const exit = declare<[number]>('void _exit(int)');
 const read = declare<[number, Buffer, number]>('long read(int, void *, size_t)');
 const renameAt = declare<[number, Buffer, number, Buffer, number]>(
   'int renameat2(int, const void *, int, const void *, uint32_t)',
+);
+const getOption = declare<[number, number, number, Buffer, Uint32Array]>(
+  'int getsockopt(int, int, int, void *, void *)',
+);
+const setOption = declare<[number, number, number, Int32Array, number]>(
+  'int setsockopt(int, int, int, const void *, uint32_t)',
 );
 const init = declare<[number]>('int inotify_init1(int)');
 const addWatch = declare<[number, Buffer, number]>('int inotify_add_watch(int, const void *, uint32_t)');
@@ -116,6 +123,18 @@ export function isOpenForWriting(path: string | Buffer): boolean | undefined {
     closeSync(descriptor);
   }
 }
+
+/** TCP options. Each tells whether the kernel took the call, since older ones lack some. */
+export const socketOptions = {
+  get: (descriptor: number, option: number, into: Buffer): boolean =>
+    getOption(descriptor, IPPROTO_TCP, option, into, Uint32Array.of(into.length)) === 0,
+
+  set: (descriptor: number, option: number, value: number): boolean =>
+    setOption(descriptor, IPPROTO_TCP, option, Int32Array.of(value), 4) === 0,
+
+  resetOnClose: (descriptor: number): boolean =>
+    setOption(descriptor, SOL_SOCKET, SO_LINGER, Int32Array.of(1, 0), 8) === 0,
+};
 
 export const inotify = {
   init: (): number => checked('inotify_init1', init(constants.O_NONBLOCK | O_CLOEXEC)),

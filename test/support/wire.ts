@@ -59,6 +59,10 @@ export function tapped(real: Destination, label: string, tallies: Tallies): Dest
       get paced() {
         return upload.paced;
       },
+      get pieceBytes() {
+        return upload.pieceBytes;
+      },
+      piecesAtOnce: (bytes) => upload.piecesAtOnce(bytes),
       alive: () => upload.alive(),
       assertUnchanged: () => upload.assertUnchanged(),
       pump(write, range) {
@@ -85,6 +89,10 @@ export function tapped(real: Destination, label: string, tallies: Tallies): Dest
 
   return {
     address: real.address,
+    traffic: real.traffic,
+    get leastPieceBytes() {
+      return real.leastPieceBytes;
+    },
     get salvages() {
       return real.salvages;
     },

@@ -79,6 +79,14 @@ export class Attempt implements Upload {
     return this.size - this.bytesDone;
   }
 
+  get pieceBytes(): number | undefined {
+    return this.setbacks > 0 ? 2 ** 24 / 2 ** this.setbacks : undefined;
+  }
+
+  piecesAtOnce(): number {
+    return this.setbacks > 0 ? 1 : Infinity;
+  }
+
   get paced(): boolean {
     return this.host.throttle.rate !== Infinity;
   }
