@@ -2,8 +2,9 @@ import { hash } from 'node:crypto';
 import { isIPv6 } from 'node:net';
 import type { FtpsEgress, SftpEgress } from '../config/settings.ts';
 import { Fault, modeOfCopy, type Destination, type Receipt, type Upload } from '../engine/destination.ts';
+import type { Traffic } from '../net/traffic.ts';
 import type { LockDirectories } from './name-lock.ts';
-import { PartFiles, type PartFile, type PartWriter } from './part-file.ts';
+import { LEAST_CHUNK_BYTES, PartFiles, type PartFile, type PartWriter } from './part-file.ts';
 import type { Caller } from './pool.ts';
 import { cannotVerify } from './read-back.ts';
 
@@ -29,6 +30,9 @@ export const READ_BACK = { ours: 'crc32c', theirs: 'sha256' } as const;
 export type Proof = Pick<Receipt, 'checksum'>;
 
 export interface Server {
+  readonly traffic: Traffic;
+  /** False while the server is known to take no upload that starts past the beginning. */
+  resumes?(): boolean;
   session<Result>(caller: Caller, work: (session: Session) => Promise<Result>): Promise<Result>;
   /** Throws for a name that the protocol cannot carry. */
   checkName?(name: string): void;
@@ -44,6 +48,7 @@ export class NoSpace extends Fault {
 /** What SFTP and FTPS have in common: an account on a server with directories, and a rename. */
 export class FileServerDestination implements Destination<PartFile> {
   readonly address: string;
+  readonly traffic: Traffic;
   private readonly url: string;
   private readonly root: string;
   private readonly parts: PartFiles;
@@ -58,7 +63,12 @@ export class FileServerDestination implements Destination<PartFile> {
     this.address = `${this.url}#${hash('sha256', username).slice(0, 8)}`;
     // The "./" keeps a server from treating a leading space, dash or tilde as anything but part of the name.
     this.root = baseDir === '/' ? '/' : './';
+    this.traffic = server.traffic;
     this.parts = new PartFiles(chunkBytes, tempSuffix);
+  }
+
+  get leastPieceBytes(): number {
+    return this.server.resumes?.() === false ? Infinity : LEAST_CHUNK_BYTES;
   }
 
   locate(name: string): string {

@@ -6,6 +6,7 @@ import { log } from '../common/log.ts';
 import { withDeadline } from '../common/wait.ts';
 import type { LockFile } from '../config/generated/types.ts';
 import { Fault, type Destination, type Receipt, type Upload } from '../engine/destination.ts';
+import type { Traffic } from '../net/traffic.ts';
 import { uploadOf } from './memory-upload.ts';
 
 const MAX_LISTED = 1000;
@@ -39,6 +40,7 @@ export interface Landing {
 /** Holds a lock file at a destination from before a batch's first file until after its last. */
 export class LockedDestination implements Destination {
   readonly address: string;
+  readonly traffic: Traffic | undefined;
   readonly salvages: boolean | undefined;
   private readonly serially = pLimit(1);
   private readonly waiting = new Set<Upload>();
@@ -54,8 +56,13 @@ export class LockedDestination implements Destination {
     private readonly landing: Landing,
   ) {
     this.address = inner.address;
+    this.traffic = inner.traffic;
     this.salvages = inner.salvages;
     this.releasing = this.releaseWhenLanded();
+  }
+
+  get leastPieceBytes(): number | undefined {
+    return this.inner.leastPieceBytes;
   }
 
   async send(upload: Upload): Promise<Receipt | 'taken'> {

@@ -9,6 +9,9 @@ import type { Caller } from './pool.ts';
 /** Below this, asking for the free space costs more than running out of it. */
 const LARGE_BYTES = 1024 * 1024;
 
+/** Each chunk waits for an answer, so smaller ones would leave even a thin link idle. */
+export const LEAST_CHUNK_BYTES = 64 * 1024;
+
 /** The checkpoint. */
 export interface PartFile {
   readonly path: string;

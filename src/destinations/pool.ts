@@ -1,5 +1,6 @@
 import { onAbort } from '../common/wait.ts';
 import { Fault, Interrupted } from '../engine/destination.ts';
+import { Traffic, type Track } from '../net/traffic.ts';
 
 /** Routers and servers drop an idle connection silently, so we close it first. */
 const IDLE_MS = 20_000;
@@ -18,7 +19,7 @@ export interface Caller {
 
 interface Member<Conn> {
   readonly connection: Conn;
-  users: number;
+  readonly users: Set<Caller>;
   usedAt: number;
   /** One user timed out on it. The others may finish, but it gets no new users. */
   retired: boolean;
@@ -31,6 +32,7 @@ interface Waiter<Conn> {
 
 /** Logged-in connections to one server. It logs in one at a time, so a wrong password is not tried for each file. */
 export class Pool<Conn extends Connection> {
+  readonly traffic = new Traffic();
   private readonly members = new Set<Member<Conn>>();
   private readonly waiters = new Map<Caller, Waiter<Conn>>();
   private connecting: AbortController | undefined;
@@ -39,7 +41,7 @@ export class Pool<Conn extends Connection> {
   private allowed = Infinity;
 
   constructor(
-    private readonly connect: (signal: AbortSignal) => Promise<Conn>,
+    private readonly connect: (signal: AbortSignal, track: Track) => Promise<Conn>,
     private readonly limits: { readonly connections: number; readonly usersEach: number },
   ) {}
 
@@ -58,7 +60,8 @@ export class Pool<Conn extends Connection> {
     } finally {
       member.retired ||= timedOut(signal);
       member.usedAt = performance.now();
-      if (--member.users === 0 && member.retired) member.connection.close();
+      member.users.delete(caller);
+      if (member.users.size === 0 && member.retired) member.connection.close();
       this.dispatch();
     }
   }
@@ -75,10 +78,10 @@ export class Pool<Conn extends Connection> {
     if (usable.length === 0) this.allowed = Infinity;
     let wantsMore = false;
     for (const [caller, waiter] of this.waiters) {
-      const [member] = usable.sort((a, b) => a.users - b.users);
-      wantsMore ||= member?.users !== 0;
-      if (!member || member.users >= this.limits.usersEach) break;
-      member.users++;
+      const [member] = usable.sort((a, b) => a.users.size - b.users.size);
+      wantsMore ||= member?.users.size !== 0;
+      if (!member || member.users.size >= this.limits.usersEach) break;
+      member.users.add(caller);
       this.waiters.delete(caller);
       waiter.resolve(member);
     }
@@ -90,9 +93,12 @@ export class Pool<Conn extends Connection> {
   private async grow(): Promise<void> {
     const { signal } = (this.connecting = new AbortController());
     const hadOthers = this.members.size > 0;
+    let member: Member<Conn> | undefined;
+    // Until it has logged in, a connection works for all who wait.
+    const signals = (): AbortSignal[] => [...(member?.users ?? this.waiters.keys())].map((caller) => caller.signal);
     try {
-      const connection = await this.connect(signal);
-      this.members.add({ connection, users: 0, usedAt: performance.now(), retired: false });
+      const connection = await this.connect(signal, (socket) => this.traffic.track(socket, signals));
+      this.members.add((member = { connection, users: new Set(), usedAt: performance.now(), retired: false }));
       this.timer ??= setInterval(() => this.tick(), TICK_MS).unref();
       if (signal.aborted) connection.close();
     } catch (error) {
@@ -122,7 +128,7 @@ export class Pool<Conn extends Connection> {
     // Keep waiting callers from timing out as stalled. The callers that hold the connections have their own time-outs.
     if (this.hasUsable()) for (const caller of this.waiters.keys()) caller.alive();
     for (const { connection, users, usedAt } of this.members) {
-      if (users === 0 && performance.now() - usedAt > IDLE_MS) connection.close();
+      if (users.size === 0 && performance.now() - usedAt > IDLE_MS) connection.close();
     }
     this.dispatch();
     if (this.members.size > 0) return;

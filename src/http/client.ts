@@ -1,6 +1,7 @@
 import { codeOf, messageOf } from '../common/errors.ts';
 import { VERSION } from '../common/product.ts';
 import { Fault } from '../engine/destination.ts';
+import type { Track, Traffic } from '../net/traffic.ts';
 import { Exchange, ConnectionLost, type HttpReply, type HttpRequest } from './exchange.ts';
 import { HttpConnection } from './connection.ts';
 import { routeTo, type Route } from './route.ts';
@@ -30,6 +31,7 @@ export class HttpClient {
   constructor(
     private readonly origin: URL,
     ca?: Buffer,
+    private readonly traffic?: Pick<Traffic, 'track'>,
   ) {
     this.route = routeTo(origin, ca);
   }
@@ -38,6 +40,7 @@ export class HttpClient {
     const head = this.headOf(request);
     for (;;) {
       const connection = this.takeIdle() ?? (await this.dial(request.signal));
+      connection.user = request.signal;
       try {
         request.signal.throwIfAborted();
         const reply = await new Promise<HttpReply>((resolve, reject) => {
@@ -53,6 +56,7 @@ export class HttpClient {
         // The server had closed it by the time we used it, and the other idle ones are at least as old.
         this.closeIdle(0);
       } finally {
+        connection.user = undefined;
         connection.idleSince = performance.now();
         if (!connection.socket.destroyed) this.idle.push(connection);
       }
@@ -92,8 +96,10 @@ export class HttpClient {
   private async dial(signal: AbortSignal): Promise<HttpConnection> {
     signal.throwIfAborted();
     const connection = new HttpConnection();
+    connection.user = signal;
+    const track: Track = (socket) => this.traffic?.track(socket, () => (connection.user ? [connection.user] : []));
     try {
-      connection.attach(await this.route.dial(connection.receive, signal));
+      connection.attach(await this.route.dial(connection.receive, signal, track));
     } catch (error) {
       signal.throwIfAborted();
       throw this.outage(error);

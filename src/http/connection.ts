@@ -22,6 +22,8 @@ export class HttpConnection {
   used = false;
   /** On the monotonic clock. */
   idleSince = 0;
+  /** The signal of the request that has it now, from dialling on. */
+  user: AbortSignal | undefined;
   private reusedBuffer: Buffer | undefined;
   private listener: ResponseListener | undefined;
   private readonly parser = new HTTPParser(HTTPParser.RESPONSE);

@@ -5,6 +5,7 @@ import { getProxyForUrl } from 'proxy-from-env';
 import { Fault } from '../engine/destination.ts';
 import { readInto, type Receive } from '../common/download.ts';
 import { connectResuming, secureContextFor } from '../common/tls.ts';
+import type { Track } from '../net/traffic.ts';
 
 /** How to connect to one origin: directly, or through the proxy that the environment names for it. */
 export interface Route {
@@ -15,7 +16,7 @@ export interface Route {
   /** Header lines that every request needs. */
   readonly headerLines: string;
   /** The socket may still be connecting. */
-  dial(receive: Receive, signal: AbortSignal): Socket | Promise<Socket>;
+  dial(receive: Receive, signal: AbortSignal, track: Track): Socket | Promise<Socket>;
 }
 
 type Dial = (options: { onread?: OnReadOpts; socket?: Socket }) => Socket;
@@ -26,8 +27,7 @@ const KEEP_ALIVE_MS = 30_000;
 export function routeTo(origin: URL, ca: Buffer | undefined): Route {
   const proxy = proxyFor(origin);
   const toOrigin = dialler(origin, ca);
-  if (!proxy)
-    return { name: origin.host, pathPrefix: '', headerLines: '', dial: (receive) => toOrigin(readInto(receive)) };
+  if (!proxy) return { name: origin.host, pathPrefix: '', headerLines: '', dial: straight(toOrigin) };
 
   const name = `${origin.host} through proxy ${proxy.host}`;
   const toProxy = dialler(proxy, undefined);
@@ -35,11 +35,22 @@ export function routeTo(origin: URL, ca: Buffer | undefined): Route {
   const headerLines = auth ? `proxy-authorization: Basic ${Buffer.from(auth).toString('base64')}\r\n` : '';
   // Proxies commonly refuse to tunnel to any port but 443, so plain HTTP is forwarded instead.
   if (origin.protocol === 'http:') {
-    return { name, pathPrefix: origin.origin, headerLines, dial: (receive) => toProxy(readInto(receive)) };
+    return { name, pathPrefix: origin.origin, headerLines, dial: straight(toProxy) };
   }
-  const dial: Route['dial'] = async (receive, signal) =>
-    toOrigin({ socket: await tunnel(toProxy({}), origin, headerLines, signal) }).on('data', receive);
+  const dial: Route['dial'] = async (receive, signal, track) => {
+    const socket = toProxy({});
+    track(socket);
+    return toOrigin({ socket: await tunnel(socket, origin, headerLines, signal) }).on('data', receive);
+  };
   return { name, pathPrefix: '', headerLines: '', dial };
+}
+
+function straight(dial: Dial): Route['dial'] {
+  return (receive, _signal, track) => {
+    const socket = dial(readInto(receive));
+    track(socket);
+    return socket;
+  };
 }
 
 function dialler(peer: URL, ca: Buffer | undefined): Dial {

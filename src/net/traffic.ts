@@ -9,12 +9,25 @@ const USER_TIMEOUT_MS = 20 * 60_000;
 const LONGEST_RETRANSMIT_MS = 8000;
 const [TCP_INFO, TCP_USER_TIMEOUT, TCP_RTO_MAX_MS] = [11, 18, 44];
 /** Offsets in Linux's `struct tcp_info`. */
-const AT = { rtt: 68, acked: 120, received: 128, segmentsOut: 136, segmentsIn: 140, minRtt: 148, sent: 200 };
+const AT = {
+  unacked: 24,
+  rtt: 68,
+  acked: 120,
+  received: 128,
+  segmentsOut: 136,
+  segmentsIn: 140,
+  unsent: 144,
+  minRtt: 148,
+  sent: 200,
+};
 
 const info = Buffer.alloc(208);
 
 /** The signals of the transfers that are using a socket now. */
 export type Users = () => Iterable<AbortSignal>;
+
+/** Has one more socket counted, for users that the caller knows. */
+export type Track = (socket: Socket) => void;
 
 /** What happened on a destination's sockets since the last sample. */
 export interface TrafficSample {
@@ -45,7 +58,7 @@ export class Traffic {
   private readonly sockets = new Map<Socket, Tracked>();
   private next = emptySample();
 
-  /** Call for each socket as it is made, plain or TLS. Of two that share a connection, pass only the outer one. */
+  /** Call for each connection as it is made, plain or TLS. TLS that is layered on a tracked socket is counted too. */
   track(socket: Socket, users: Users): void {
     const tracked = { users, headerBytes: undefined, sent: 0, received: 0, acknowledged: 0, payloadReceived: 0 };
     this.sockets.set(socket, tracked);
@@ -54,8 +67,8 @@ export class Traffic {
     socket._destroy = (error, done) => {
       this.read(socket, tracked);
       this.sockets.delete(socket);
-      // The kernel would go on sending what a cut transfer left in its buffer.
-      if (tracked.acknowledged < socket.bytesWritten) withDescriptor(socket, socketOptions.resetOnClose);
+      // Node itself destroys a socket that both sides have ended, and its last bytes may still be on their way.
+      if (!(socket.writableFinished && socket.readableEnded)) withDescriptor(socket, dropBuffered);
       destroy(error, done);
     };
   }
@@ -102,6 +115,12 @@ export class Traffic {
 
 function emptySample(): { -readonly [Key in keyof TrafficSample]: TrafficSample[Key] } & { alive: Set<AbortSignal> } {
   return { alive: new Set(), acknowledged: 0, minRttMs: Infinity, rttMs: 0 };
+}
+
+/** The kernel would go on sending what a cut transfer left in its buffer. */
+function dropBuffered(descriptor: number): boolean {
+  socketOptions.get(descriptor, TCP_INFO, info.fill(0));
+  return info.readUInt32LE(AT.unacked) + info.readUInt32LE(AT.unsent) > 0 && socketOptions.resetOnClose(descriptor);
 }
 
 /** Readies a connected socket for dropouts, and returns the bytes that each of its packets adds. */

@@ -4,6 +4,7 @@ import type { AzureEgress } from '../../config/settings.ts';
 import { cloudCredentials } from '../cloud-credentials.ts';
 import { encodePath, HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
 import { ServerClock } from '../../http/server-clock.ts';
+import { Traffic } from '../../net/traffic.ts';
 import type { Access } from './credentials.ts';
 import { NOT_PERMITTED, notFromAzure, AzureError } from './errors.ts';
 
@@ -27,6 +28,7 @@ const SIGNED_HEADERS = [
 
 /** Signed requests for the blobs of one container, with correction for clock skew. */
 export class Container {
+  readonly traffic = new Traffic();
   private readonly access: CredentialCache<Access>;
   private readonly clock = new ServerClock();
   /** By origin, which a new connection string can change. */
@@ -71,7 +73,7 @@ export class Container {
   }
 
   private clientFor(endpoint: URL): HttpClient {
-    const client = this.clients.get(endpoint.origin) ?? new HttpClient(endpoint);
+    const client = this.clients.get(endpoint.origin) ?? new HttpClient(endpoint, undefined, this.traffic);
     this.clients.set(endpoint.origin, client);
     return client;
   }

@@ -1,6 +1,7 @@
 import type { SecretReader } from '../../common/secret.ts';
 import type { AzureEgress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
+import type { Traffic } from '../../net/traffic.ts';
 import { ConditionCheck } from '../condition-check.ts';
 import { needsParts, type Parts } from '../parts.ts';
 import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
@@ -16,6 +17,8 @@ const TAKEN = ['BlobAlreadyExists', 'ConditionNotMet', 'UnauthorizedBlobOverwrit
 /** Block blobs in one container of Azure Blob Storage. */
 export class AzureDestination implements Destination<Parts> {
   readonly address: string;
+  readonly traffic: Traffic;
+  readonly leastPieceBytes = BLOCK_LIMITS.minBytes;
   private readonly container: Container;
   private readonly checks: Record<'blob' | 'blocks', ConditionCheck>;
 
@@ -27,6 +30,7 @@ export class AzureDestination implements Destination<Parts> {
     const account = endpoint ? endpoint.origin + endpoint.pathname.replace(/\/$/, '') : `az://${settings.account}`;
     this.address = `${account}/${settings.container}`;
     this.container = new Container(settings, accessSource(settings, secrets));
+    this.traffic = this.container.traffic;
     this.checks = {
       blob: new ConditionCheck(settings.prefix, (empty) => putBlob(this.container, empty), isNameTaken),
       blocks: new ConditionCheck(settings.prefix, (empty) => commitEmpty(this.container, empty), isNameTaken),

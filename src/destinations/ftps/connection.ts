@@ -10,6 +10,7 @@ import type { CredentialCache } from '../../common/credential-cache.ts';
 import type { FtpsEgress } from '../../config/settings.ts';
 import { Fault, type Write } from '../../engine/destination.ts';
 import { Download, readInto } from '../../common/download.ts';
+import type { Track } from '../../net/traffic.ts';
 import type { Caller, Connection } from '../pool.ts';
 import { connectResuming, secureContextFor } from '../../common/tls.ts';
 
@@ -38,14 +39,17 @@ export class FtpConnection implements Connection {
   private caller: Caller | undefined;
   private passiveCommand = 'EPSV';
 
+  private constructor(private readonly track: Track) {}
+
   static async open(
     settings: FtpsEgress,
     login: CredentialCache<Credentials<'username' | 'password'>>,
     signal: AbortSignal,
+    track: Track,
   ): Promise<FtpConnection> {
     const { host, explicitTls, caPath, port = explicitTls ? 21 : 990 } = settings;
     const { username: user, password } = await login.get();
-    const connection = new FtpConnection();
+    const connection = new FtpConnection(track);
     const { client } = connection;
     try {
       // The library would quote the command in its error.
@@ -54,7 +58,9 @@ export class FtpConnection implements Connection {
       const tls = { secureContext: secureContextFor({ ca }), host, ...(!isIP(host) && { servername: host }) };
       await connection.serve({ signal, alive: () => undefined }, async () => {
         // The library's own `access` spends four more round trips, on listings that we never ask for.
-        await (explicitTls ? client.connect(host, port) : client.connectImplicitTLS(host, port, tls));
+        const greeted = explicitTls ? client.connect(host, port) : client.connectImplicitTLS(host, port, tls);
+        track(client.ftp.socket);
+        await greeted;
         client.ftp.socket.setNoDelay();
         if (explicitTls) await client.useTLS(tls);
         // Some servers take this only before the login, and some only after it.
@@ -186,6 +192,7 @@ export class FtpConnection implements Connection {
       { ...this.tls, ...reading, host: ftp.socket.remoteAddress, port },
       session,
     );
+    this.track(socket);
     return (this.data = socket.setNoDelay().on('session', (next) => (ftp.tlsSessionStore = next)));
   }
 }

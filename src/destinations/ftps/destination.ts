@@ -12,9 +12,11 @@ const NO_RESUME_MS = 3_600_000;
 
 export function createFtpsDestination(settings: FtpsEgress, secrets: SecretReader): FileServerDestination {
   const login = egressSecret(settings, secrets, { anyOf: [['username', 'password']] });
-  const pool = new Pool((signal) => FtpConnection.open(settings, login, signal), LIMITS);
+  const pool = new Pool((signal, track) => FtpConnection.open(settings, login, signal, track), LIMITS);
   let wholeUntil = 0;
   return new FileServerDestination(settings, {
+    traffic: pool.traffic,
+    resumes: () => performance.now() >= wholeUntil,
     session: (caller, work) =>
       pool.use(caller, (connection) =>
         connection.serve(caller, () =>

@@ -1,9 +1,10 @@
-import type { CredentialCache, CredentialSource } from '../../common/credential-cache.ts';
+import type { CredentialCache } from '../../common/credential-cache.ts';
 import type { GcsEgress } from '../../config/settings.ts';
 import { cloudCredentials } from '../cloud-credentials.ts';
 import { HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
+import { Traffic, type Track } from '../../net/traffic.ts';
 import { documentOf, notFromGoogle, GcsError } from './errors.ts';
-import type { Token } from './token.ts';
+import type { Token, TokenSource } from './token.ts';
 
 /** What we use of an object's metadata. Digests are in base64, and a composed object has no MD5. */
 export interface StoredObject {
@@ -18,15 +19,19 @@ export const RESUME_INCOMPLETE = 308;
 /** Requests to the JSON API for one bucket. Each gives a successful reply, or throws a `GcsError`. */
 export class Bucket {
   readonly endpoint: URL;
+  readonly traffic = new Traffic();
+  /** The users of a token exchange. */
+  private readonly awaitingToken = new Set<AbortSignal>();
   private readonly tokens: CredentialCache<Token>;
   private http: HttpClient | undefined;
 
   constructor(
     private readonly settings: GcsEgress,
-    source: CredentialSource<Token>,
+    source: TokenSource,
   ) {
     this.endpoint = new URL(settings.endpointUrl);
-    this.tokens = cloudCredentials('Google', source);
+    const track: Track = (socket) => this.traffic.track(socket, () => this.awaitingToken);
+    this.tokens = cloudCredentials('Google', (refresh) => source(refresh, track));
   }
 
   objectPath(name: string): string {
@@ -40,7 +45,8 @@ export class Bucket {
   }
 
   async request(operation: string, request: HttpRequest): Promise<HttpReply> {
-    const token = await this.tokens.get(request.signal);
+    this.awaitingToken.add(request.signal);
+    const token = await this.tokens.get(request.signal).finally(() => this.awaitingToken.delete(request.signal));
     const headers = { ...request.headers, authorization: token.authorization };
     try {
       return await this.requestBare(operation, { ...request, headers });
@@ -55,7 +61,10 @@ export class Bucket {
   /** A request without a token, for an upload session: its URL is its credential. */
   async requestBare(operation: string, request: HttpRequest): Promise<HttpReply> {
     const headers = { ...request.headers, 'user-agent': USER_AGENT };
-    const reply = await (this.http ??= new HttpClient(this.endpoint)).request({ ...request, headers });
+    const reply = await (this.http ??= new HttpClient(this.endpoint, undefined, this.traffic)).request({
+      ...request,
+      headers,
+    });
     if (reply.status < 300 || (reply.status === RESUME_INCOMPLETE && request.method === 'PUT')) return reply;
     throw new GcsError(operation, reply);
   }

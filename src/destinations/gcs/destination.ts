@@ -1,12 +1,13 @@
 import type { SecretReader } from '../../common/secret.ts';
 import type { GcsEgress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
+import type { Traffic } from '../../net/traffic.ts';
 import { ConditionCheck } from '../condition-check.ts';
 import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
 import { Bucket, objectIn, type StoredObject } from './bucket.ts';
 import { crc32cOf, insert } from './insert.ts';
 import { hasStatus, notFromGoogle, GcsError } from './errors.ts';
-import { cancel, chunkSize, finish, NO_OBJECT, open, progressOf, type Session } from './session.ts';
+import { cancel, CHUNK_UNIT, chunkSize, finish, NO_OBJECT, open, progressOf, type Session } from './session.ts';
 import { tokenSource } from './token.ts';
 
 const MAX_NAME_BYTES = 1024;
@@ -14,6 +15,8 @@ const MAX_NAME_BYTES = 1024;
 /** Objects in one bucket of Google Cloud Storage. */
 export class GcsDestination implements Destination<Session> {
   readonly address: string;
+  readonly traffic: Traffic;
+  readonly leastPieceBytes = CHUNK_UNIT;
   private readonly bucket: Bucket;
   /** Undefined for Google's own service, which honours conditions. */
   private readonly checks: Record<'insert' | 'session', ConditionCheck> | undefined;
@@ -23,6 +26,7 @@ export class GcsDestination implements Destination<Session> {
     secrets: SecretReader,
   ) {
     this.bucket = new Bucket(settings, tokenSource(settings, secrets));
+    this.traffic = this.bucket.traffic;
     const { hostname, origin, pathname } = this.bucket.endpoint;
     this.address = `${origin}${pathname.replace(/\/$/, '')}/${settings.bucket}`;
     this.checks = hostname.endsWith('.googleapis.com') ? undefined : checksOf(this.bucket, settings.prefix);

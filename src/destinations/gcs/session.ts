@@ -14,7 +14,7 @@ export interface Session {
 }
 
 /** Every chunk but the last is a multiple of this. */
-const CHUNK_UNIT = 256 * 1024;
+export const CHUNK_UNIT = 256 * 1024;
 /** The generation that makes a write conditional on a free name. */
 export const NO_OBJECT = '0';
 /** A session that has failed, expired or been cancelled answers with these. */

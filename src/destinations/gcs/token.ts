@@ -7,6 +7,7 @@ import type { GcsEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
 import { HttpClient } from '../../http/client.ts';
 import { ServerClock } from '../../http/server-clock.ts';
+import type { Track } from '../../net/traffic.ts';
 import { documentOf } from './errors.ts';
 
 export interface Token {
@@ -14,6 +15,8 @@ export interface Token {
   readonly authorization?: string;
   readonly expiration?: Date;
 }
+
+export type TokenSource = (refresh: boolean, track: Track) => Promise<Token>;
 
 /** The second way is a service-account key, as Google issues it. */
 const SHAPE = { anyOf: [['accessToken'], ['client_email', 'private_key']], optional: ['token_uri'] } as const;
@@ -26,7 +29,7 @@ const LIFETIME_SECS = 3600;
 const EXCHANGE_TIMEOUT_MS = 60_000;
 
 /** Reads the credentials afresh on each call, and exchanges a service-account key for a token. */
-export function tokenSource(settings: GcsEgress, secrets: SecretReader): CredentialSource<Token> {
+export function tokenSource(settings: GcsEgress, secrets: SecretReader): TokenSource {
   if (settings.anonymous) return () => Promise.resolve({});
   const { env } = process;
   const ambient = {
@@ -41,9 +44,9 @@ export function tokenSource(settings: GcsEgress, secrets: SecretReader): Credent
     );
   }
   const clock = new ServerClock();
-  return async (refresh) => {
+  return async (refresh, track) => {
     const found = await read(refresh);
-    return found.accessToken ? { authorization: `Bearer ${found.accessToken.trim()}` } : exchange(found, clock);
+    return found.accessToken ? { authorization: `Bearer ${found.accessToken.trim()}` } : exchange(found, clock, track);
   };
 }
 
@@ -57,14 +60,14 @@ function sourceIn(place: Partial<GcsEgress>, secrets: SecretReader): CredentialS
   return accessToken ? egressCredentials(place, secrets, SHAPE) : undefined;
 }
 
-async function exchange(key: Credentials<Key>, clock: ServerClock, mayRepeat = true): Promise<Token> {
+async function exchange(key: Credentials<Key>, clock: ServerClock, track: Track, mayRepeat = true): Promise<Token> {
   const audience = key.token_uri ?? TOKEN_URI;
   const url = new URL(audience);
   const form = new URLSearchParams({
     grant_type: 'urn:ietf:params:oauth:grant-type:jwt-bearer',
     assertion: assertion(key, audience, Math.floor(clock.now() / 1000)),
   });
-  const http = new HttpClient(url);
+  const http = new HttpClient(url, undefined, { track });
   const reply = await http
     .request({
       method: 'POST',
@@ -79,7 +82,7 @@ async function exchange(key: Credentials<Key>, clock: ServerClock, mayRepeat = t
   if (typeof token === 'string') {
     return { authorization: `Bearer ${token}`, expiration: new Date(Date.now() + Number(seconds) * 1000) };
   }
-  if (mayRepeat && error && clock.correct(reply, clock.offsetMs)) return exchange(key, clock, false);
+  if (mayRepeat && error && clock.correct(reply, clock.offsetMs)) return exchange(key, clock, track, false);
   const said = [`${url.host} answered ${reply.status}`, error, description].filter((part) => typeof part === 'string');
   throw new Fault('outage', said.join(': '), { denied: [400, 401, 403].includes(reply.status) });
 }

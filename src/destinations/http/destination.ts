@@ -3,6 +3,7 @@ import { log } from '../../common/log.ts';
 import type { SecretReader } from '../../common/secret.ts';
 import type { HttpEgress } from '../../config/settings.ts';
 import { Fault, type Destination, type Receipt, type Upload } from '../../engine/destination.ts';
+import type { Traffic } from '../../net/traffic.ts';
 import { NameLocks } from '../name-lock.ts';
 import { PartFiles, type PartFile } from '../part-file.ts';
 import { Endpoint } from './endpoint.ts';
@@ -18,6 +19,7 @@ type Checkpoint = PartFile | Unconfirmed;
 /** A web server. WebDAV gets a hidden file that is checked and then moved; any other gets one whole request. */
 export class HttpDestination implements Destination<Checkpoint> {
   readonly address: string;
+  readonly traffic: Traffic;
   private readonly endpoint: Endpoint;
   private readonly capabilities: Capabilities = {};
   private readonly locks = new NameLocks();
@@ -32,8 +34,14 @@ export class HttpDestination implements Destination<Checkpoint> {
   ) {
     this.endpoint = new Endpoint(settings, secrets);
     this.address = this.endpoint.address;
+    this.traffic = this.endpoint.traffic;
     this.inRanges = new PartFiles(Math.max(MIN_CHUNK_BYTES, settings.chunkBytes), undefined, this.locks);
     if (settings.method === 'POST' || !settings.resumable) this.capabilities.staging = false;
+  }
+
+  get leastPieceBytes(): number {
+    const { staging, ranges } = this.capabilities;
+    return staging === false || ranges === false ? Infinity : MIN_CHUNK_BYTES;
   }
 
   locate(name: string): string {

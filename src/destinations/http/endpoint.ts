@@ -7,6 +7,7 @@ import { CredentialCache } from '../../common/credential-cache.ts';
 import type { HttpEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
 import { encodePath, HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
+import { Traffic } from '../../net/traffic.ts';
 
 export type Details = Partial<Pick<HttpRequest, 'headers' | 'body' | 'download' | 'alive'>>;
 
@@ -21,6 +22,7 @@ const OWN_HEADERS =
 export class Endpoint {
   /** Without the query and the user, which are secrets. */
   readonly address: string;
+  readonly traffic = new Traffic();
   private readonly url: URL;
   private readonly root: string;
   private readonly headers: OutgoingHttpHeaders;
@@ -49,7 +51,7 @@ export class Endpoint {
   async signIn(signal: AbortSignal): Promise<Ask> {
     const { bearerToken, username, password = '' } = await this.credentials.get();
     const ca = await this.trust.get();
-    const client = (this.client ??= new HttpClient(this.url, ca));
+    const client = (this.client ??= new HttpClient(this.url, ca, this.traffic));
     const own = { 'user-agent': USER_AGENT, ...this.headers };
     const basic = username && `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}`;
     const authorization = bearerToken ? `Bearer ${bearerToken.trim()}` : basic;
@@ -65,7 +67,11 @@ export class Endpoint {
         if (!to) break;
         const next = { ...request, path: to.pathname + to.search };
         if (to.origin === this.url.origin) reply = await client.request(next);
-        else reply = await askOtherOrigin(to, ca, { ...next, headers: details.headers ?? {} });
+        else
+          reply = await askOtherOrigin(new HttpClient(new URL(to.origin), ca, this.traffic), {
+            ...next,
+            headers: details.headers ?? {},
+          });
         from = to.href;
       }
       return reply;
@@ -111,8 +117,7 @@ function redirection(method: string, from: string, { status, headers: { location
   return reads && (to.protocol === 'https:' || to.protocol === here.protocol) ? to : undefined;
 }
 
-async function askOtherOrigin(url: URL, ca: Buffer | undefined, request: HttpRequest): Promise<HttpReply> {
-  const client = new HttpClient(new URL(url.origin), ca);
+async function askOtherOrigin(client: HttpClient, request: HttpRequest): Promise<HttpReply> {
   try {
     return await client.request(request);
   } finally {

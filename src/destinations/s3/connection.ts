@@ -7,6 +7,7 @@ import type { S3Egress } from '../../config/settings.ts';
 import { encodePath, HttpClient, USER_AGENT, type HttpReply, type HttpRequest } from '../../http/client.ts';
 import { ServerClock } from '../../http/server-clock.ts';
 import type { CredentialCache } from '../../common/credential-cache.ts';
+import type { Traffic } from '../../net/traffic.ts';
 import { DEFAULT_REGION, pathStyle, type Endpoint } from './endpoint.ts';
 import { S3Error } from './errors.ts';
 
@@ -34,8 +35,9 @@ export class Connection {
     private endpoint: Endpoint,
     readonly credentials: CredentialCache<AwsCredentials>,
     private readonly ca: Buffer | undefined,
+    private readonly traffic: Traffic,
   ) {
-    this.http = new HttpClient(endpoint.url, ca);
+    this.http = new HttpClient(endpoint.url, ca, traffic);
   }
 
   /** Gives a successful reply, or throws a `S3Error`. */
@@ -95,7 +97,7 @@ export class Connection {
     if (endpoint.url.origin !== this.endpoint.url.origin) {
       // Requests are still under way on the old pool.
       this.superseded.push(this.http);
-      this.http = new HttpClient(endpoint.url, this.ca);
+      this.http = new HttpClient(endpoint.url, this.ca, this.traffic);
     }
     this.endpoint = endpoint;
   }

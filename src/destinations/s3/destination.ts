@@ -3,6 +3,7 @@ import type { AwsCredentials, AwsCredentialSource } from '../../common/aws-crede
 import type { CredentialCache } from '../../common/credential-cache.ts';
 import type { S3Egress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
+import { Traffic } from '../../net/traffic.ts';
 import { cloudCredentials } from '../cloud-credentials.ts';
 import { needsParts } from '../parts.ts';
 import { Bucket, PART_LIMITS, type Proof } from './bucket.ts';
@@ -29,6 +30,8 @@ interface Opened {
 
 class S3Destination implements Destination<Checkpoint> {
   readonly address: string;
+  readonly traffic = new Traffic();
+  readonly leastPieceBytes = PART_LIMITS.minBytes;
   private resolving: Promise<Endpoint> | undefined;
   private opened: Opened | undefined;
 
@@ -94,7 +97,7 @@ class S3Destination implements Destination<Checkpoint> {
     const { settings } = this;
     const endpoint = await (this.resolving ??= resolveEndpoint(settings).finally(() => (this.resolving = undefined)));
     if (this.opened) return this.opened;
-    const connection = new Connection(settings, endpoint, this.credentials, this.ca);
+    const connection = new Connection(settings, endpoint, this.credentials, this.ca, this.traffic);
     const bucket = new Bucket(settings, endpoint, connection);
     const conditions = new Conditions(bucket);
     return (this.opened = { bucket, conditions, writer: new ObjectWriter(bucket, conditions) });

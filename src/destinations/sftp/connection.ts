@@ -8,6 +8,7 @@ import type { CredentialCache } from '../../common/credential-cache.ts';
 import { HOST_KEY } from '../../config/file-server.ts';
 import type { SftpEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
+import type { Track } from '../../net/traffic.ts';
 import type { Caller, Connection } from '../pool.ts';
 
 type Login = Credentials<'username' | 'password' | 'privateKey' | 'passphrase'>;
@@ -68,6 +69,7 @@ export async function connect(
   settings: SftpEgress,
   login: CredentialCache<Login>,
   signal: AbortSignal,
+  track: Track,
 ): Promise<SftpConnection> {
   const { host, port } = settings;
   const credentials = await login.get();
@@ -78,6 +80,7 @@ export async function connect(
     const privateKey = await keyOf(settings, credentials);
     signal.throwIfAborted();
     const sock = (socket = createConnection({ host, port, noDelay: true, signal }));
+    track(sock);
     coalesceWrites(sock);
     return await new Promise((resolve, reject) => {
       client.on('error', reject).on('close', () => reject(new Error('The server closed the connection')));

@@ -16,9 +16,10 @@ export function createSftpDestination(settings: SftpEgress, secrets: SecretReade
     ],
     optional: ['passphrase'],
   });
-  const pool = new Pool((signal) => connect(settings, login, signal), LIMITS);
+  const pool = new Pool((signal, track) => connect(settings, login, signal, track), LIMITS);
   const shared = { fsync: settings.fsync, sessions: 0 };
   return new FileServerDestination(settings, {
+    traffic: pool.traffic,
     session: (caller, work) =>
       pool.use(caller, async (connection) => {
         const session = new SftpSession(connection, caller, shared);
