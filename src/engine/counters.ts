@@ -2,8 +2,8 @@ import type { Fault } from './destination.ts';
 import type { EngineEvent } from './events.ts';
 import type { ScanReport } from './source.ts';
 
-/** As much of an attempt as is counted. */
-interface Counted {
+/** The fields of an attempt that the counters use. */
+interface CountedAttempt {
   readonly number: number;
   readonly bytesDone: number;
   /** When it began to send, on the monotonic clock, and how much the destination had by then. */
@@ -20,14 +20,14 @@ export class DestinationCounters {
   readonly error = { filesFailed: 0 };
   readonly link = { connectFailures: 0, authFailures: 0, writeFailures: 0, throttleDelayMs: 0 };
 
-  begin(attempt: Counted): void {
+  begin(attempt: CountedAttempt): void {
     attempt.began = { at: performance.now(), bytesDone: attempt.bytesDone };
     this.started.filesStarted++;
     if (attempt.number > 1) this.started.retryAttempts++;
     if (attempt.bytesDone > 0) this.started.resumeRecoveries++;
   }
 
-  succeed({ began }: Counted, size: number): void {
+  succeed({ began }: CountedAttempt, size: number): void {
     if (!began) return;
     this.success.filesReplicated++;
     this.success.bytesReplicated += size;
@@ -35,7 +35,7 @@ export class DestinationCounters {
     this.success.transferDurationMs += performance.now() - began.at;
   }
 
-  fail({ began }: Counted, { denied, kind, mismatch }: Fault, result: 'retry' | 'exhausted'): void {
+  fail({ began }: CountedAttempt, { denied, kind, mismatch }: Fault, result: 'retry' | 'exhausted'): void {
     this[began || result === 'exhausted' ? result : 'error'].filesFailed++;
     if (!began) return;
     this[result].transferDurationMs += performance.now() - began.at;

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import type { LegEvent } from '../../src/engine/queue/leg.ts';
+import { checkpointOf, type LegEvent } from '../../src/engine/queue/leg.ts';
 import { legOf, type FileRecord } from '../../src/engine/queue/record.ts';
 import { enter, transition, type FileEvent, type Rules } from '../../src/engine/queue/transitions.ts';
 import * as any from './arbitraries.ts';
@@ -97,4 +97,23 @@ it('confirms a file only when every destination has reported this very version, 
   });
   fc.assert(property, { seed: 3, numRuns: 300 });
   expect(confirmations).toBeGreaterThan(100);
+});
+
+it('gives a job a fresh try at a destination that was given up, while another is still pending', () => {
+  const record = transition(enter(undefined, { type: 'offered', file }, RULES), gaveUp('one'), RULES);
+  const assigned = enter(record, { type: 'assigned', file: { ...file, id: 2 }, job: 'job', crc: 0 }, RULES);
+  expect([assigned.state, legOf(assigned, 'one').status]).toEqual(['queued', 'pending']);
+});
+
+it('keeps the error of a failed file whose upload is abandoned', () => {
+  const checkpoint = { name: 'a', acknowledged: 1, state: 1 };
+  const events: FileEvent[] = [
+    on('one', { type: 'checkpointed', checkpoint }),
+    failed('one'),
+    { type: 'uploadAbandoned', destination: 'one' },
+  ];
+  let record = enter(undefined, { type: 'offered', file }, RULES);
+  for (const event of events) record = transition(record, event, RULES)!;
+  expect(record).toMatchObject({ state: 'failed', legs: { one: { failure: { attempts: 1 } } } });
+  expect(checkpointOf(legOf(record, 'one'))).toBeUndefined();
 });

@@ -4,7 +4,7 @@ import type { Version } from '../version.ts';
 import type { Delivery, Exhaustion, Leg, PendingLeg } from './leg.ts';
 import { makeRecord, type Cleanup, type FileRecord, type FileRequest, type FileStatus } from './record.ts';
 
-/** A delivery of this very version. */
+/** The usual leg: delivered, with the size and mtime of the record's own version. */
 type ShortLeg = readonly [name: string, crc: number, unproven?: true];
 
 /** With `done` it is delivered, with `exhaustion` given up, and with neither pending. */
@@ -20,6 +20,7 @@ export interface Extras {
   readonly cleanup?: Cleanup;
   readonly counted?: true;
   readonly audit?: true;
+  /** The stored name of `request`. */
   readonly claim?: FileRequest;
 }
 

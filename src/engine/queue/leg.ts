@@ -1,4 +1,4 @@
-/** A leg is one payload's way to one destination. */
+/** A leg is the progress of one file at one destination. `nextLeg` is its state machine. */
 
 /** What a destination confirmed, for this version of the file or an earlier one. */
 export interface Delivery {
@@ -22,14 +22,14 @@ export interface Failure {
   readonly attempts: number;
   /** Attempts in a row that made no progress. */
   readonly setbacks: number;
-  /** How many times in a row the file has had to back off. */
+  /** The exponent of the back-off. Failed probes do not raise it, and progress resets it. */
   readonly backoffs?: number;
   /** When the file stopped making progress, in the instance's sending time. */
   readonly since: number;
   /** On the retry clock. */
   readonly dueAt: number;
   readonly lastError: string;
-  /** Its failures look like an outage, but there is evidence that the file causes them. */
+  /** Its failures look like an outage, but the file seems to cause them, as one too large for the disk does. */
   readonly ownFault?: true;
 }
 
@@ -48,7 +48,7 @@ export interface Exhaustion {
 
 export interface PendingLeg {
   readonly status: 'pending';
-  /** Of an earlier version, or of this one if it has to be checked again. */
+  /** What the destination confirmed of an earlier version, or of this one if that has to be checked again. */
   readonly delivery?: Delivery;
   readonly checkpoint?: Checkpoint;
   readonly failure?: Failure;
@@ -70,7 +70,7 @@ export type LegEvent =
   | { readonly type: 'gaveUp'; readonly exhaustion: Exhaustion }
   /** `sent` is false if the destination had these bytes from us already. */
   | { readonly type: 'delivered'; readonly delivery: Delivery; readonly sent: boolean }
-  /** The outage is over, or else it is time to probe again. */
+  /** Undoes giving up in an outage. Without `outageOver`, the file is only wanted as a probe. */
   | { readonly type: 'revived'; readonly outageOver: boolean }
   /** An operator asks for a fresh retry budget. */
   | { readonly type: 'retried' };

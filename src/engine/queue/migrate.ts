@@ -13,6 +13,7 @@ import type { TotalsData } from './totals.ts';
 export async function migrate(store: Store): Promise<void> {
   if (store.get(FORMAT_KEY) === FORMAT) return;
   for (const instance of instancesIn(store)) await giveUpEachLeg(store, instance);
+  // Only format 1 has this table.
   const unused = new Table(store, 'unguarded');
   await unused.walk((_, key) => unused.remove(key));
   store.set(FORMAT_KEY, FORMAT);

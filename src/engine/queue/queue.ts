@@ -19,11 +19,11 @@ export interface QueueDependencies {
   readonly instance: string;
   readonly rules: Rules;
   readonly counters: Counters['files'];
-  /** Ends walks. */
+  /** Ends any `walk` that is under way. */
   readonly stopping: AbortSignal;
 }
 
-/** Hears of a change in time to share its commit. */
+/** Called synchronously after each write, so that what it writes goes into the same commit. */
 export type QueueListener = (path: string, before: FileRecord | undefined, after: FileRecord | undefined) => void;
 
 /** `audit`: look for kept files at their destinations again. */
@@ -39,7 +39,7 @@ export function rulesOf({ ingress, completion }: InstanceSettings, destinations:
   };
 }
 
-/** One instance's files. It is their only writer: it runs each event through the state machine and stores the result. */
+/** One instance's files, and their only writer: it runs each event through the state machine and stores the result. */
 export class Queue {
   readonly rules: Rules;
   readonly totals: Totals;
@@ -131,13 +131,14 @@ export class Queue {
     const before = this.current(record);
     const after = before && transition(before, event, this.rules);
     if (!before || after === before) return false;
-    // A destination that reports a checkpoint or a delivery has dealt with the checkpoint before.
+    // An attempt that replaces its checkpoint or delivers the file has itself dealt with the old upload.
     if (event.type !== 'leg' || event.event.type === 'gaveUp') this.abandonDroppedUploads(before, after);
     this.count(before, after, event);
     this.write(before.path, before, after);
     return true;
   }
 
+  /** A delivery that comes after its version has changed is kept, but confirms nothing. */
   applyToLeg(record: FileRecord, destination: string, event: LegEvent): void {
     const now = this.get(record.path);
     if (now && event.type === 'delivered' && !(now.id === record.id && isSending(now))) {

@@ -1,7 +1,7 @@
 import type { Version } from '../version.ts';
 import { troubleOf, UNTRIED, type Exhaustion, type Failure, type Leg } from './leg.ts';
 
-/** Why a source stays although nothing failed: it is open, a writer cannot be ruled out, or another instance needs it. */
+/** Why a source stays although nothing failed: it is open, it may have a writer, or another instance needs it. */
 export type Hold = 'open' | 'unseenWriter' | 'otherInstance';
 
 /** The removal of a source, once it has been put off. */
@@ -22,7 +22,7 @@ export interface FileRequest {
   readonly ready: boolean;
   /** The job that this version is for. */
   readonly job?: string;
-  /** The CRC32C of this version, by which it is known while the file grows. */
+  /** The CRC32C of this version. It tells a file that has only grown from one that was rewritten. */
   readonly crc?: number;
 }
 
@@ -35,7 +35,7 @@ export interface FileFacts {
   readonly queuedAt: number;
   /** By the destination's key. A destination that has none is untried. */
   readonly legs: Readonly<Record<string, Leg | undefined>>;
-  /** These bytes are in the totals already. */
+  /** This version is in the `replicated` total already. */
   readonly counted?: true;
   /** Its deliveries may be old, so ask each destination whether it still holds them. */
   readonly audit?: true;
@@ -45,7 +45,7 @@ export interface FileFacts {
 export type FileStatus =
   /** Some leg is pending. `failed` if any leg has failed or was given up. */
   | { readonly state: 'queued' | 'failed'; readonly cleanup?: undefined }
-  /** It is not as its record says, and waits for the source to call it ready again. */
+  /** The file on disk is no longer this version. It waits for the source to call it ready again. */
   | { readonly state: 'changed'; readonly cleanup?: undefined }
   /** Every leg is delivered. The source stays, is to be removed, or could not be removed. */
   | { readonly state: 'kept'; readonly cleanup?: undefined }
@@ -88,7 +88,7 @@ export function troublesOf({ legs }: FileFacts): (Failure | Exhaustion)[] {
   return Object.values(legs).flatMap((leg) => troubleOf(leg) ?? []);
 }
 
-/** Why the first destination that was given up was. */
+/** The reason for the first leg that was given up, if any was. */
 export function exhaustionOf({ legs }: FileFacts): Exhaustion | undefined {
   for (const leg of Object.values(legs)) if (leg?.status === 'givenUp') return leg.exhaustion;
   return undefined;

@@ -3,14 +3,16 @@ import type { Store } from '../../store/store.ts';
 import type { Tally } from '../status.ts';
 import type { Cleanup, ShownState } from './record.ts';
 
-export type Counted =
+export type TallyKind =
   ShownState | NonNullable<Cleanup['cause']> | 'replicated' | 'givenUp' | 'quarantined' | 'archived';
 
 export interface TotalsData {
-  tallies: Partial<Record<Counted, Tally>>;
+  tallies: Partial<Record<TallyKind, Tally>>;
   lastId: number;
+  /** The latest time on the retry clock that anything waits for. */
   latestDue: number;
   latestQueuedAt: number;
+  /** See `RetryClock.sendingTime`. */
   sendingMs: number;
   /** Epoch ms. */
   lastReplicatedAt?: number;
@@ -36,15 +38,15 @@ export class Totals {
     this.clock = new RetryClock(this.data, this.save);
   }
 
-  tally(kind: Counted): Tally {
+  tally(kind: TallyKind): Tally {
     return this.data.tallies[kind] ?? NONE;
   }
 
-  count(...kinds: Counted[]): number {
+  count(...kinds: TallyKind[]): number {
     return kinds.reduce((sum, kind) => sum + this.tally(kind).count, 0);
   }
 
-  add(kind: Counted, sign: 1 | -1, size: number): void {
+  add(kind: TallyKind, sign: 1 | -1, size: number): void {
     const { count, bytes } = this.tally(kind);
     this.data.tallies[kind] = { count: count + sign, bytes: bytes + sign * size };
     if (kind === 'replicated') this.data.lastReplicatedAt = Date.now();
@@ -60,7 +62,7 @@ export class Totals {
     return ++this.data.lastId;
   }
 
-  /** A `queuedAt` that no file is past, even if the clock has stepped back. */
+  /** No file has a later `queuedAt`, even if the wall clock has stepped back. */
   get latestQueuedAt(): number {
     return Math.max(this.data.latestQueuedAt, Date.now());
   }
@@ -91,7 +93,7 @@ export class RetryClock {
     this.offset = data.latestDue - performance.now();
   }
 
-  /** Each run starts at a time when every retry of earlier runs is due. */
+  /** The retry clock. It starts at `latestDue`, so after a restart every waiting retry is due at once. */
   now(): number {
     return this.offset + performance.now();
   }

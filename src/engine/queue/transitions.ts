@@ -32,7 +32,7 @@ export type FileEvent =
   | { readonly type: 'deliveredEarlier'; readonly destination: string; readonly delivery: Delivery }
   /** The destination is leaving the configuration. */
   | { readonly type: 'uploadAbandoned'; readonly destination: string }
-  /** The file is not as the record says. */
+  /** The file on disk is no longer the record's version. */
   | { readonly type: 'changed' }
   /** An operator asks for a fresh retry budget, for every leg and for the removal. */
   | { readonly type: 'retried' }
@@ -42,7 +42,7 @@ export type FileEvent =
   | { readonly type: 'postponed'; readonly cleanup: Cleanup; readonly givenUp: boolean }
   /** We moved the file and put it back, which altered its change time alone. */
   | { readonly type: 'restamped'; readonly version: Version }
-  /** The record's job has ended. `unchanged`: the file is still the version that the job sent. */
+  /** The record's job has ended. `othersWaiting`: more jobs name the file. `unchanged`: it is as it was sent. */
   | { readonly type: 'released'; readonly othersWaiting: boolean; readonly unchanged: boolean }
   /** We removed the source, or something else did. */
   | { readonly type: 'removed' | 'vanished' };
@@ -57,13 +57,14 @@ export function enter(earlier: FileRecord | undefined, event: EntryEvent, rules:
     }
     case 'assigned': {
       const same = earlier !== undefined && sameVersion(earlier.version, event.file.version);
-      // A transfer of that very version carries on.
+      // A transfer of the same version carries on from its checkpoint.
       const record = same && isSending(earlier) ? earlier : offered(earlier, event.file, rules);
+      // A job gets its own try at every destination, and needs a checksum from each.
       const legs = mapLegs(record, (leg) =>
-        leg.status === 'delivered' && leg.delivery.unproven ? startOver(leg) : leg,
+        leg.status === 'givenUp' || (leg.status === 'delivered' && leg.delivery.unproven) ? startOver(leg) : leg,
       );
       const request = { ready: same && isReady(earlier, rules), job: event.job, crc: event.crc };
-      return revise(record, { legs, request, audit: true });
+      return settle(revise(record, { legs, request, audit: true }), rules);
     }
   }
 }
@@ -81,7 +82,8 @@ export function transition(record: FileRecord, event: FileEvent, rules: Rules): 
     }
     case 'uploadAbandoned': {
       const leg = legOf(record, event.destination);
-      return checkpointOf(leg) ? withLeg(record, event.destination, startOver(leg)) : record;
+      if (!checkpointOf(leg)) return record;
+      return withLeg(record, event.destination, nextLeg(leg, { type: 'checkpointed', checkpoint: undefined }));
     }
     case 'changed':
       return makeRecord(record, { state: 'changed' });
@@ -101,7 +103,7 @@ export function transition(record: FileRecord, event: FileEvent, rules: Rules): 
   }
 }
 
-/** Whether a record stands for this very version, so that there is nothing new to queue. */
+/** Whether there is nothing new to queue: the record is for this version, or a job has the file. */
 export function covers(record: FileRecord | undefined, version: Version, rules: Rules): boolean {
   if (record?.request) return true;
   if (!record || record.state === 'changed' || !sameVersion(record.version, version)) return false;
@@ -130,7 +132,7 @@ function offered(
 ): FileRecord {
   if (!earlier) return makeRecord({ path, id, version, queuedAt, legs: {} }, { state: 'queued' });
   const alike = looksAlike(earlier.version, version);
-  // Only the inode number differs, as after a remount.
+  // A checkpoint still holds if only the inode number differs, as after a remount.
   const resumable = alike && earlier.version.ctimeMs === version.ctimeMs;
   const legs = mapLegs(earlier, (leg) => ({
     ...startOver(leg),
@@ -147,7 +149,7 @@ function followLeg(record: FileRecord, destination: string, event: LegEvent, rul
   const leg = nextLeg(before, event);
   if (leg === before) return record;
   if (event.type !== 'delivered') return settle(withLeg(record, destination, leg), rules);
-  // If a job joined a transfer that compared no checksum, another attempt has yet to.
+  // A job that joined a transfer which compared no checksum needs another attempt, to compare one.
   const next = withLeg(record, destination, event.delivery.unproven && record.request?.job ? startOver(leg) : leg);
   return settle(event.sent && next.counted ? revise(next, { counted: undefined }) : next, rules);
 }
@@ -170,7 +172,8 @@ function released(record: FileRecord, othersWaiting: boolean, unchanged: boolean
   if (!record.request) return record;
   const { ready } = record.request;
   const request = othersWaiting ? { ready } : undefined;
-  // A job's delivery leads to the removal of a source only where nothing else could call that source ready.
+  // A job may send a file that is still being written. That file is completed only once the source calls it ready,
+  // unless jobs are the instance's only way to send.
   const delivered = record.state === 'confirmed' || record.state === 'cleanup_failed';
   if (ready || record.state === 'kept' || (rules.onRequestOnly && delivered && unchanged)) {
     return revise(record, { request });
@@ -183,6 +186,7 @@ function isAtRest({ state }: FileRecord): boolean {
   return state === 'changed' || state === 'kept';
 }
 
+/** Whether the instance would send the file even if no job asked for it. */
 function isReady(record: FileRecord | undefined, rules: Rules): boolean {
   return record !== undefined && !rules.onRequestOnly && (record.request?.ready ?? !isAtRest(record));
 }

@@ -65,8 +65,8 @@ export class AbandonedUploads {
             `Cannot yet discard a partial upload of ${destination.locate(checkpoint.name)}: ${messageOf(error)}`,
           );
         }
-        // It goes to the back, so that it cannot hold up the others.
-        this.queue.abandon(destinationKey, checkpoint);
+        // It goes to the back, so that it cannot hold up the others. Another lane to this server may have moved it.
+        if (this.table.get(key)) this.queue.abandon(destinationKey, checkpoint);
         this.backingOff = true;
         return;
       } finally {

@@ -3,7 +3,7 @@ import type { RetrySettings } from '../../config/settings.ts';
 
 /** However long an outage, its end is noticed this soon. */
 const LONGEST_PROBE_WAIT_MS = 60_000;
-/** Bounds what wrong credentials cost on a billed link. */
+/** How many refused probes of one outage are followed by the next at once. It bounds the cost of wrong credentials. */
 const PROMPT_PROBES = 100;
 
 export interface Outage {
@@ -11,6 +11,7 @@ export interface Outage {
   readonly startedAt: number;
   /** In the instance's sending time. */
   readonly since: number;
+  /** The sending time from the first failure to the latest. */
   failingMs: number;
   failures: number;
   /** The failures after which the next probe did not wait. */
@@ -63,7 +64,7 @@ export class CircuitBreaker {
     }
     const maxDelayMs = Math.min(retry.maxDelayMs, LONGEST_PROBE_WAIT_MS);
     const wait = backoff({ ...retry, maxDelayMs }, outage.failures - outage.promptProbes, random);
-    // A single pass ends at the first probe that fails after the retry budget, so one is due just then.
+    // `run --once` ends at the first failed probe past `giveUpAfter`, so one is due just then.
     const budgetLeft = retry.giveUpAfterMs - outage.failingMs;
     outage.probeAt = performance.now() + (budgetLeft > 0 ? Math.min(wait, budgetLeft) : wait);
   }

@@ -40,7 +40,7 @@ export function decideRetry(
   // The retry budget starts at the first attempt that makes no progress.
   const since = earlier?.setbacks ? earlier.since : failedAt;
   const budgetLeft = settings.giveUpAfterMs - (failedAt - since);
-  // Its parts were taken and then thrown away, or it fails just after the destination took another file.
+  // The file is to blame if its parts were taken and then thrown away, or if it fails again after an outage has ended.
   const ownFault = !progressed && (earlier?.ownFault ?? (sentParts || (revived === true && !probe)));
   const inOutage = kind === 'outage' && probe && !ownFault;
   if (kind === 'permanent' || attempts >= (settings.maxAttempts ?? Infinity) || budgetLeft <= 0) {
