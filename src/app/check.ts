@@ -43,6 +43,8 @@ export interface InstanceCheck {
   readonly findings: readonly Finding[];
   /** The next fires or windows. One that is open now has no `from`. */
   readonly times: readonly { readonly from?: number; readonly until?: number }[];
+  /** What `schedule.onlyWhen` asks for, if it is not met now. */
+  readonly waitingFor?: string;
   readonly preview?: Preview;
 }
 
@@ -81,7 +83,7 @@ async function checkInstance(
   needs: EgressNeeds,
   stateDirectory: string,
 ): Promise<InstanceCheck> {
-  const { schedule } = await planInstance(settings, true);
+  const { schedule, onlyWhen } = await planInstance(settings, true);
   const egresses = await openEgresses(settings.egress, needs);
   try {
     const { path, records } = settings.ingress;
@@ -102,7 +104,8 @@ async function checkInstance(
       subject: 'ingress',
       text: messageOf(error),
     }));
-    return { id: settings.id, settings, findings: [...findings, ...unread], times: nextTimes(schedule), preview };
+    const [times, waitingFor] = [nextTimes(schedule), await onlyWhen?.()];
+    return { id: settings.id, settings, findings: [...findings, ...unread], times, waitingFor, preview };
   } finally {
     await Promise.all(egresses.map(({ destination }) => destination.close()));
   }

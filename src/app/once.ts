@@ -7,8 +7,13 @@ const POLL_MS = { sending: 10, finishing: 2 };
 const EXAMPLES = 10;
 const STAYING = ['stillOpen', 'unseenWriter', 'otherInstance', 'notRemoved'];
 
-/** Sends what is there now. Returns a line for each thing that kept a file from being replicated. */
-export async function singlePass({ supervisor, store }: Component, signal?: AbortSignal): Promise<string[]> {
+export interface Leftover {
+  readonly outcome: 'Not replicated' | 'Not removed';
+  readonly text: string;
+}
+
+/** Sends what is there now. Returns each thing that kept a file from being replicated or removed. */
+export async function singlePass({ supervisor, store }: Component, signal?: AbortSignal): Promise<Leftover[]> {
   const drain = async (instance: Instance): Promise<void> => {
     // Twice in a row, since one step of the work may hand over to the next between two looks.
     for (let calm = 0; calm < 2; calm = store.settled && instance.drained ? calm + 1 : 0) {
@@ -17,7 +22,7 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
       await Promise.all([delay(POLL_MS[stage], undefined, { signal }), store.commit()]);
     }
   };
-  const pass = async (instance: Instance): Promise<string[]> => {
+  const pass = async (instance: Instance): Promise<Leftover[]> => {
     await instance.redrive();
     await drain(instance);
     // Files that were not ready have settled and gone by now, or never will: only another look can tell.
@@ -25,18 +30,26 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
       await instance.source.scan();
       await drain(instance);
     }
-    return leftovers(instance).map((line) => (supervisor.running.length > 1 ? `${instance.id}: ${line}` : line));
+    const prefix = supervisor.running.length > 1 ? `${instance.id}: ` : '';
+    return [
+      ...unreplicated(instance).map((line): Leftover => ({ outcome: 'Not replicated', text: prefix + line })),
+      ...unremoved(instance).map((line): Leftover => ({ outcome: 'Not removed', text: prefix + line })),
+    ];
   };
   const problems = await Promise.all(supervisor.running.filter(({ active }) => active).map(pass));
-  return [...supervisor.disabled.map(({ id, reason }) => `${id} is disabled: ${reason}`), ...problems.flat()];
+  const disabled = supervisor.disabled.map(({ id, reason }): Leftover => ({
+    outcome: 'Not replicated',
+    text: `${id} is disabled: ${reason}`,
+  }));
+  return [...disabled, ...problems.flat()];
 }
 
 function hasMoreToSend({ settling, queue }: Instance): boolean {
   return settling || queue.totals.count('queued', 'failed') > 0;
 }
 
-function leftovers(instance: Instance): string[] {
-  const { awaiting, inProgress, failed, destinations, records } = instance.status();
+function unreplicated(instance: Instance): string[] {
+  const { awaiting, inProgress, failed, destinations, records, schedule } = instance.status();
   const { totals } = instance.queue;
   const { notReady = 0, errors = [], examples = [] } = instance.intake.lastScan ?? {};
   const failures = failed.items.filter(({ quarantinedAt }) => !quarantinedAt || isThisRun(quarantinedAt));
@@ -53,18 +66,21 @@ function leftovers(instance: Instance): string[] {
       lastError ? [`${destinationName} is down: ${lastError}`] : [],
     ),
     ...(instance.throttle.allowanceLeft === 0 && awaiting.count > 0 ? ['the allowance is spent'] : []),
+    ...(schedule.waitingFor && awaiting.count > 0 ? [`waiting for ${schedule.waitingFor}`] : []),
     ...(instance.requests?.waiting ? ['requested files are still waiting'] : []),
     ...errors.map(({ path, error }) => `cannot read ${path}: ${messageOf(error)}`),
     ...examples.flatMap(({ path, reason }) => (reason === 'unreadable' ? [`${path}: unreadable`] : [])),
     ...failures.slice(0, EXAMPLES).map(({ path, state, lastError }) => `${path} (${state}): ${lastError}`),
-    ...unremoved(instance),
     ...Object.entries(counts).flatMap(([what, count]) => (count > 0 ? [`${count} ${what}`] : [])),
   ];
 }
 
 function unremoved({ notices }: Instance): string[] {
   const staying = notices.filter(({ reason }) => STAYING.includes(reason));
-  return staying.map(({ count, example, message }) => `${count} ${message}; such as ${example}`);
+  return staying.map(({ reason, count, example, message }) => {
+    const option = reason === 'unseenWriter' ? '. For move, --writer-grace sets the wait' : '';
+    return `${count} ${message}; such as ${example}${option}`;
+  });
 }
 
 function isThisRun(time: string): boolean {

@@ -25,7 +25,7 @@ export async function check(options: PlatformOptions): Promise<void> {
   if (problems.length > 0) process.exitCode = problems.some(({ subject }) => subject === 'config') ? 2 : 1;
 }
 
-function drawInstance({ id, settings, findings, times, preview }: InstanceCheck, width: number): string[] {
+function drawInstance({ id, settings, findings, times, waitingFor, preview }: InstanceCheck, width: number): string[] {
   const line = (mark: string, subject: string, text: string): string[] =>
     wrap(`  ${mark.padEnd(4)}  ${subject.padEnd(8)}  `, text, width);
   const finding = ({ ok, subject, text }: Finding): string[] => line(ok ? 'ok' : 'FAIL', subject, text);
@@ -36,9 +36,11 @@ function drawInstance({ id, settings, findings, times, preview }: InstanceCheck,
     ...findings.flatMap(finding),
   ];
   if (!settings) return head;
+  const condition = waitingFor ? `waiting for ${waitingFor}` : 'met now';
   return [
     ...head,
     ...facts('when', describeTimes(times, settings)),
+    ...facts('onlyWhen', settings.schedule.onlyWhen ? [condition] : []),
     ...facts('files', preview ? describeFiles(preview, settings) : []),
     ...facts('then', [describeCompletion(settings)]),
   ];

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { isatty } from 'node:tty';
 import type { Component, ComponentOptions } from '../app/component.ts';
+import type { Leftover } from '../app/once.ts';
 import { messageOf, UsageError } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { VERSION } from '../common/product.ts';
@@ -42,7 +43,7 @@ export async function sendOnce(open: () => Promise<ComponentOptions>): Promise<v
   const component = await start({ ...(await open()), once: true, onEvent: summary.count });
   const { supervisor } = component;
   const hideProgress = await showProgress(component);
-  let problems: string[];
+  let problems: Leftover[];
   try {
     problems = await singlePass(component, stopping);
   } catch (error) {
@@ -52,7 +53,7 @@ export async function sendOnce(open: () => Promise<ComponentOptions>): Promise<v
     await component.stop();
   }
   for (const line of summary.lines(supervisor.running)) console.log(printable(line));
-  for (const problem of problems) console.error(`Not replicated: ${printable(problem)}`);
+  for (const { outcome, text } of problems) console.error(`${outcome}: ${printable(text)}`);
   if (problems.length > 0) process.exitCode = supervisor.disabled.some(({ role }) => !role) ? 2 : 1;
 }
 

@@ -110,7 +110,8 @@ function notesOn(status: InstanceDocument, now: number): string[] {
     notes.push(role === 'standby' ? role : `${plural(lag, 'message')} to fetch, ${spool}`);
     if (lastError) notes.push(lastError);
   }
-  if (schedule.nextAt && status.active) {
+  if (schedule.waitingFor && status.active) notes.push(`waiting for ${schedule.waitingFor}`);
+  else if (schedule.nextAt && status.active) {
     const change = schedule.mode === 'cron' ? 'next run' : `the window ${schedule.open ? 'closes' : 'opens'}`;
     notes.push(`${change} in ${span(schedule.nextAt)}`);
   }

@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { isAbsolute, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { fault, pathTo } from './fault.ts';
 import { resolveFileServer } from './file-server.ts';
@@ -68,6 +68,8 @@ export function resolveInstance(instance: Written.Instance, context: Context): I
   };
   const conflict = settings.ingress.claim && conflictWithClaim(settings);
   if (conflict) throw fault(`${path}.ingress.claim`, `cannot be true ${conflict}`);
+  const flag = instance.schedule.onlyWhen?.fileExists;
+  if (flag && !isAbsolute(flag)) throw fault(`${path}.schedule.onlyWhen.fileExists`, 'must be an absolute path');
   return settings;
 }
 

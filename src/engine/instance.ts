@@ -20,6 +20,7 @@ import { QueueIntake } from './intake.ts';
 import type { JobHost } from './jobs/host.ts';
 import { Activation } from './limits/activation.ts';
 import { Budget, type BudgetPlan } from './limits/budget.ts';
+import { Condition, type ConditionTest } from './limits/condition.ts';
 import { Gate, type Gated } from './limits/gate.ts';
 import type { Quota, Slots } from './limits/slots.ts';
 import { Throttle } from './limits/throttle.ts';
@@ -59,6 +60,7 @@ export interface Engine {
 export interface Plan {
   readonly settings: InstanceSettings;
   readonly schedule: Schedule;
+  readonly onlyWhen?: ConditionTest;
   readonly budget: BudgetPlan;
 }
 
@@ -82,6 +84,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
   readonly stopping = this.life.signal;
   private readonly denials: Denials;
   private readonly activation: Activation;
+  private readonly condition: Condition;
   private readonly quota: Quota = { limit: 0, used: 0 };
   private readonly noticeLog: NoticeLog;
   private ticks = 0;
@@ -119,7 +122,8 @@ export class Instance implements InstanceControl, Gated, JobHost {
     queue.onChange((path, before, after) => before && this.endUnwantedTransfers(path, before, after));
 
     this.activation = new Activation(store, table('control'));
-    this.gate = new Gate(this, table('control'), firstPlan.schedule);
+    this.condition = new Condition(instance, firstPlan.onlyWhen);
+    this.gate = new Gate(this, table('control'), firstPlan.schedule, this.condition);
     const throttle = (this.throttle = new Throttle(new Budget(table('control'), emit), engine.budget));
     const space = (this.space = new SpaceWatch('ingress', ingress.path, (event) => {
       emit(event);
@@ -188,11 +192,12 @@ export class Instance implements InstanceControl, Gated, JobHost {
   }
 
   /** Takes new settings without disturbing a transfer. The ingress, egress and completion must be as they were. */
-  async apply({ settings, schedule, budget }: Plan): Promise<void> {
+  async apply({ settings, schedule, onlyWhen, budget }: Plan): Promise<void> {
     this.settings = settings;
     this.quota.limit = settings.limits.maxConcurrentFiles;
     this.gate.change(schedule);
     this.throttle.own.apply(budget);
+    await atMost(WATCH_START_MS, this.condition.change(onlyWhen));
     await this.followActivation();
   }
 
@@ -332,6 +337,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
   private tick(): void {
     const now = Date.now();
     this.throttle.tick(now);
+    void this.condition.update();
     this.gate.tick(now);
     this.space.tick(this.engine.diskLowPercent);
     this.completion.retention.tick();

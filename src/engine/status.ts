@@ -40,10 +40,12 @@ export interface DestinationStatus extends DestinationNames {
 
 export interface ScheduleStatus {
   readonly mode: string;
-  /** Whether a cron schedule or a window lets files go now. */
+  /** Whether files may go now. Absent under `immediate`, unless it is waiting. */
   readonly open?: boolean;
   /** The next fire, or when the window next opens or closes. */
   readonly nextAt?: string;
+  /** What `onlyWhen` asks for, while it is not met. */
+  readonly waitingFor?: string;
 }
 
 export interface AllowanceStatus {

@@ -5,6 +5,7 @@ import { freePort, waitFor } from '../support/processes.ts';
 import { runArguments, startProduct } from '../support/product.ts';
 import { startS3 } from '../support/s3/server.ts';
 import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
+import { SEPARATE_USERS } from '../support/users.ts';
 
 const FILES = { 'a.csv': 'a', 'd/b.csv': 'b' };
 const NOW = ['--quiet-secs', '0'];
@@ -41,6 +42,13 @@ describe('move and copy', () => {
       /^Sent 2 files \(2 B\).*\nSkipped 1 hidden or temporary name, such as c.tmp\nSkipped 1 link/,
     );
     expect([code, readTree(target), listTree(source)]).toEqual([0, FILES, ['c.tmp']]);
+  });
+
+  it.runIf(SEPARATE_USERS)("move says that another user's file was sent but not removed", async () => {
+    const { source, target, run } = setUp({ a: 'a' });
+    const { code, output } = await run('move', source, target, ...NOW);
+    expect(output).toMatch(/^Sent 1 file[^]*Not removed: 1 sent, but left in place.*--writer-grace/);
+    expect([code, readTree(target), listTree(source)]).toEqual([1, { a: 'a' }, ['a']]);
   });
 
   it('a second copy sends only what changed or has gone from the destination', async () => {

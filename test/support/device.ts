@@ -19,11 +19,12 @@ export const tryOnDevice = (script: string, ownUsers = !IS_ROOT) =>
  * A scratch directory in a mount namespace of its own, where the built product runs. Mounts, and under `ownUsers` the
  * kernel's limits for each user, reach nothing else. It takes the test's context, so that tests can run at once.
  */
-export async function startDevice({ onTestFinished }: TestContext, { ownUsers = !IS_ROOT } = {}) {
+export async function startDevice({ onTestFinished }: TestContext, { ownUsers = !IS_ROOT, ownNetwork = false } = {}) {
   const root = share(realpathSync(mkdtempSync(join(tmpdir(), 'fr-'))));
   mkdirSync(join(root, 'in'));
   const namespaces = ownUsers ? (IS_ROOT ? '-Um' : '-rm') : '-m';
-  const holder = start('unshare', [namespaces, 'sh', '-c', 'echo ready; exec sleep 600']);
+  const network = ownNetwork ? ['-n'] : [];
+  const holder = start('unshare', [namespaces, ...network, 'sh', '-c', 'echo ready; exec sleep 600']);
   const programs = [holder];
   onTestFinished(async () => {
     await Promise.all(programs.map((program) => program.stop('SIGKILL')));
@@ -33,7 +34,7 @@ export async function startDevice({ onTestFinished }: TestContext, { ownUsers = 
   // Root can bring every user into the namespace, where others can bring only themselves.
   if (ownUsers && IS_ROOT)
     for (const map of ['uid_map', 'gid_map']) writeFileSync(`/proc/${holder.pid}/${map}`, '0 0 65536');
-  const enter = ['-t', String(holder.pid), '-m', ...(ownUsers ? ['-U', '--preserve-credentials'] : [])];
+  const enter = ['-t', String(holder.pid), '-m', ...network, ...(ownUsers ? ['-U', '--preserve-credentials'] : [])];
   const inside = (script: string, args: string[]) => [...enter, 'sh', '-ec', `cd "$0"; ${script}`, root, ...args];
   let product: Started;
 

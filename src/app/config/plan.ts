@@ -3,11 +3,13 @@ import type { Plan } from '../../engine/instance.ts';
 import type { BudgetPlan } from '../../engine/limits/budget.ts';
 import { compileBandwidth, compilePeriod, compileSchedule } from '../../schedule/schedule.ts';
 
-/** Compiles the schedule and limits. A single pass is not `scheduled`: it runs now, but within its limits. */
+/** A single pass is not `scheduled`: it runs now, but within its limits and `onlyWhen`. */
 export async function planInstance(settings: InstanceSettings, scheduled: boolean): Promise<Plan> {
   const schedule = await compileSchedule(settings.schedule, settings.timezone);
   const budget = await planBudget(settings.limits, settings.timezone);
-  return { settings, schedule: scheduled ? schedule : { mode: 'immediate' }, budget };
+  const condition = settings.schedule.onlyWhen;
+  const onlyWhen = condition && (await import('./only-when.ts')).compileOnlyWhen(condition);
+  return { settings, schedule: scheduled ? schedule : { mode: 'immediate' }, onlyWhen, budget };
 }
 
 export async function planBudget(

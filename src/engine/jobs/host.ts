@@ -24,6 +24,7 @@ export interface JobLane {
 /** All that jobs may use of an instance. They change a file's record only by the queue's events. */
 export interface JobHost {
   readonly id: string;
+  readonly active: boolean;
   readonly stopping: AbortSignal;
   readonly source: Pick<Source, 'root' | 'records' | 'catalogue' | 'recheck'>;
   readonly queue: Pick<Queue, 'get' | 'newVersion' | 'enter' | 'apply' | 'onChange' | 'clock' | 'rules'>;

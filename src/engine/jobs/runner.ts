@@ -62,7 +62,7 @@ export class JobRunner implements Requests {
   }
 
   ignoresWindow(path: string): boolean {
-    return this.held.get(path)?.job.ignoreWindow ?? false;
+    return this.instance.active && this.held.get(path)?.job.ignoreWindow === true;
   }
 
   /** Keeps a file from being sent or removed while a job waits for it. */

@@ -3,6 +3,7 @@ import type { Schedule } from '../../schedule/schedule.ts';
 import type { Table } from '../../store/table.ts';
 import type { Emit } from '../events.ts';
 import type { ScheduleStatus } from '../status.ts';
+import type { Condition } from './condition.ts';
 
 /** A release that gains nothing for this long leaves its failing files to the next. */
 const FRUITLESS_MS = 120_000;
@@ -46,25 +47,31 @@ interface Release {
 export class Gate {
   private windowOpen = false;
   private release: Release | undefined;
+  /** Why nothing goes by the schedule, as of the last tick. */
+  private hold: 'inactive' | 'unmet' | undefined;
 
   constructor(
     private readonly instance: Gated,
     private readonly table: Table<CronState>,
     public schedule: Schedule,
+    private readonly condition: Pick<Condition, 'waitingFor'>,
   ) {}
 
   /** Files queued up to this time may go. Undefined while none may, not even a retry. */
   get releasedUpTo(): number | undefined {
     if (!this.instance.active) return undefined;
-    return this.schedule.mode === 'immediate' || this.windowOpen ? Infinity : this.release?.upTo;
+    const open = this.schedule.mode === 'immediate' || this.windowOpen;
+    return open && !this.condition.waitingFor ? Infinity : this.release?.upTo;
   }
 
   get status(): ScheduleStatus {
     const { schedule } = this;
-    if (schedule.mode === 'immediate') return { mode: schedule.mode };
+    const { waitingFor } = this.condition;
+    const open = this.releasedUpTo !== undefined;
+    if (schedule.mode === 'immediate') return { mode: schedule.mode, ...(waitingFor && { open, waitingFor }) };
     const next = schedule.mode === 'cron' ? schedule.nextFire(Date.now()) : schedule.at(Date.now()).until;
     const nextAt = next === Infinity ? undefined : new Date(next).toISOString();
-    return { mode: schedule.mode, open: this.releasedUpTo !== undefined, ...(nextAt && { nextAt }) };
+    return { mode: schedule.mode, open, ...(nextAt && { nextAt }), ...(waitingFor && { waitingFor }) };
   }
 
   change(schedule: Schedule): void {
@@ -75,20 +82,31 @@ export class Gate {
 
   tick(now: number): void {
     const { schedule } = this;
+    this.followHold();
     if (schedule.mode === 'window') this.followWindow(schedule, now);
     else this.windowOpen = false;
-    if (!this.instance.active) this.release = undefined;
-    else if (schedule.mode === 'cron') this.followCron(schedule, now);
+    if (this.instance.active && schedule.mode === 'cron') this.followCron(schedule, now);
     if (this.release) this.followRelease(this.release);
   }
 
   releaseReady(): void {
+    this.followHold();
     const release: Release = { upTo: Infinity, movedAt: performance.now() };
     this.release = release;
     void this.instance.scan().then(() => {
       release.upTo = this.instance.latestQueuedAt;
       release.scannedAt = release.movedAt = performance.now();
     });
+  }
+
+  /** A hold that begins ends the release, so a trigger outlasts only an unmet condition that it was given under. */
+  private followHold(): void {
+    const hold = !this.instance.active ? 'inactive' : this.condition.waitingFor ? 'unmet' : undefined;
+    if (hold === this.hold) return;
+    this.hold = hold;
+    if (!hold) return;
+    this.release = undefined;
+    this.instance.pause(-Infinity);
   }
 
   private followWindow(schedule: Extract<Schedule, { mode: 'window' }>, now: number): void {
@@ -102,7 +120,7 @@ export class Gate {
     if (!open) instance.emit({ type: 'schedule-complete', context: { mode: 'window' } });
   }
 
-  /** The next fire is stored, so any number that passed while we were off or inactive count as one. */
+  /** The next fire is stored, so any number that passed while we were off, inactive or waiting count as one. */
   private followCron(schedule: Extract<Schedule, { mode: 'cron' }>, now: number): void {
     const { label } = schedule;
     const stored = this.table.get(KEY);
@@ -112,7 +130,7 @@ export class Gate {
     const steppedBack = known !== undefined && nextFire < known.nextFire && isPlausible(now);
     const owed = fired || known?.owed === true;
     if (!known || fired || steppedBack) this.table.put(KEY, { label, nextFire, owed });
-    if (fired || (owed && !this.release)) {
+    if (!this.hold && (fired || (owed && !this.release))) {
       this.instance.emit({ type: 'schedule-triggered', context: { scope: this.instance.id } });
       this.releaseReady();
     }
@@ -128,7 +146,7 @@ export class Gate {
 
     this.release = undefined;
     const cron = this.table.get(KEY);
-    if (!cron?.owed) return;
+    if (!cron?.owed || this.hold) return;
     this.table.put(KEY, { ...cron, owed: false });
     instance.emit({ type: 'schedule-complete', context: { mode: 'cron' } });
   }

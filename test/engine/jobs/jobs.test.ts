@@ -324,7 +324,7 @@ describe('waiting', () => {
     await site.start();
     await site.ask('cancel-job', { transferId: await site.submit('a') });
     await site.submit('b');
-    expect(await singlePass(site.component())).toEqual(['requested files are still waiting']);
+    expect(await singlePass(site.component())).toMatchObject([{ text: 'requested files are still waiting' }]);
 
     let failures = 0;
     tapWire().tap = () => failures++ === 0 && Promise.reject(new Error('Refused'));
