@@ -176,7 +176,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
     const ingressFull = (this.space.freeBytes ?? Infinity) < FULL_BELOW_BYTES;
     const fullDisk = ingressFull ? ingressPath : this.engine.store.shortOfRoom ? 'the state directory' : undefined;
     const { lastScan, lostVersions: superseded } = intake;
-    return reportNotices(this.queue, { source, ingressPath, lastScan, superseded, fullDisk });
+    return reportNotices(this.queue, this.lanes, { source, ingressPath, lastScan, superseded, fullDisk });
   }
 
   /** Whether it has done all it can for now. Ask when the store has settled. */

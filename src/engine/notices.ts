@@ -21,6 +21,9 @@ const MESSAGES = {
     'seen to close it; the rename and marker strategies need no such wait',
   otherInstance: 'sent, but not removed until another instance has sent it too; see the status of that instance',
   notRemoved: 'sent, but it cannot be removed or archived; this is tried again',
+  overAllowance: 'waits for the next period, since it cannot be sent in pieces as small as the rest of the allowance',
+  neverFits: 'can never be sent, since its smallest piece is larger than the whole allowance; raise limits.allowance',
+  linkTooPoor: 'nothing gets through: the link drops before the smallest piece that the destination keeps has arrived',
   superseded: 'replaced by the producer before it was sent; use a new name for each file, or set ingress.claim',
 } as const;
 

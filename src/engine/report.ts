@@ -54,7 +54,7 @@ export function reportLimits({ unlimited, rate, own, shared }: Throttle): Pick<I
 }
 
 /** Everything that an instance skips, holds back or has lost. */
-export function reportNotices(queue: Queue, conditions: Conditions): Notice[] {
+export function reportNotices(queue: Queue, lanes: readonly Lane[], conditions: Conditions): Notice[] {
   const { source, ingressPath, lastScan, superseded, fullDisk } = conditions;
   const unreachable = lastScan?.errors.find(({ path }) => path === source.root);
   const { open, changing } = source.waiting;
@@ -64,6 +64,7 @@ export function reportNotices(queue: Queue, conditions: Conditions): Notice[] {
       : []),
     ...(fullDisk ? notice('diskFull', { count: 1, example: fullDisk }) : []),
     ...notice('superseded', superseded),
+    ...obstructed(lanes),
     ...postponed(queue, 'error', 'notRemoved'),
     ...notice('open', open),
     ...notice('changing', changing),
@@ -143,6 +144,22 @@ function destinationStatus({ egress, breaker: { outage } }: Lane): DestinationSt
   if (!outage) return { ...names, reachable: true };
   const downSince = new Date(outage.startedAt).toISOString();
   return { ...names, reachable: false, downSince, lastError: outage.lastError };
+}
+
+function obstructed(lanes: readonly Lane[]): Notice[] {
+  const sampleOf = (paths: readonly string[]): Sample => ({ count: new Set(paths).size, example: paths[0] ?? '' });
+  const needing = (wanted: (cost: number, throttle: Throttle) => boolean): string[] =>
+    lanes.flatMap(({ obstacles, throttle }) =>
+      [...obstacles.passedOver].flatMap(([path, cost]) => (wanted(cost, throttle) ? [path] : [])),
+    );
+  return [
+    ...notice('neverFits', sampleOf(needing((cost, { allowanceBytes }) => cost > allowanceBytes))),
+    ...notice(
+      'overAllowance',
+      sampleOf(needing((cost, limits) => cost > limits.allowanceLeft && cost <= limits.allowanceBytes)),
+    ),
+    ...notice('linkTooPoor', sampleOf(lanes.flatMap(({ obstacles }) => obstacles.neverFinishing ?? []))),
+  ];
 }
 
 function skipped({ skipped: counts, examples }: ScanReport): Notice[] {

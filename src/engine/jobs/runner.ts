@@ -51,12 +51,12 @@ export class JobRunner implements Requests {
     return this.held.size > 0 || this.openQueues().some((jobs) => !jobs.empty);
   }
 
-  has(destination: string): boolean {
-    return this.nextFor(destination) !== undefined;
+  has(destination: string, except: ReadonlyMap<string, unknown>): boolean {
+    return this.nextFor(destination, except) !== undefined;
   }
 
-  take(destination: string): FileRecord | undefined {
-    const next = this.nextFor(destination);
+  take(destination: string, except: ReadonlyMap<string, unknown>): FileRecord | undefined {
+    const next = this.nextFor(destination, except);
     if (next && !next.lane.down) this.activate(next.held);
     return next?.record;
   }
@@ -224,9 +224,13 @@ export class JobRunner implements Requests {
     return this.canSend(job);
   }
 
-  private nextFor(destination: string): { held: Reservation; lane: JobLane; record: FileRecord } | undefined {
+  private nextFor(
+    destination: string,
+    except: ReadonlyMap<string, unknown>,
+  ): { held: Reservation; lane: JobLane; record: FileRecord } | undefined {
     for (const [path, held] of this.held) {
       const lane = this.instance.lanes.find(({ egress }) => egress.key === destination);
+      if (except.has(path)) continue;
       if (!lane || !held.assigned || this.failedSinceStart(held) || lane.attempts.has(path) || !this.isOpenTo(held.job))
         continue;
       const record = this.recordOf(path);

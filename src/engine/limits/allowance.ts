@@ -28,6 +28,8 @@ export class Allowance {
   private used: number;
   private endsAt: number;
   private savedAt = -Infinity;
+  /** With less than this left, the allowance counts as spent. */
+  private wanted = 1;
   /** Undefined if an earlier run left the alarm raised, so that this one speaks either way. */
   private announced: boolean | undefined;
 
@@ -41,6 +43,10 @@ export class Allowance {
     this.announced = stored?.alarm ? undefined : false;
     const carriesOn = stored && (stored.per === plan.per || stored.endsAt <= Date.now());
     this.endsAt = carriesOn ? stored.endsAt : plan.periodEnd(Date.now());
+  }
+
+  get bytes(): number {
+    return this.plan.bytes;
   }
 
   get left(): number {
@@ -63,8 +69,15 @@ export class Allowance {
     if (this.left === 0) this.announce();
   }
 
+  /** What is left counts as spent, if a payload that could go in the next period needs more. */
+  lacks(bytes: number): void {
+    if (bytes > this.left && bytes <= this.plan.bytes && this.wanted <= this.left) this.wanted = bytes;
+    this.announce();
+  }
+
   tick(now: number): void {
     if (now >= this.endsAt) this.used = 0;
+    if (this.wanted <= this.left || this.wanted > this.plan.bytes) this.wanted = 1;
     // A clock that steps back renews nothing. But one that was far ahead must not hold us up until that date.
     const twoPeriodsMs = (this.plan.per === 'day' ? 2 : 62) * DAY_MS;
     if (now >= this.endsAt || (isPlausible(now) && this.endsAt - now > twoPeriodsMs)) {
@@ -85,7 +98,7 @@ export class Allowance {
   }
 
   private announce(): void {
-    const spent = this.left === 0;
+    const spent = this.left < this.wanted;
     if (spent === this.announced) return;
     this.announced = spent;
     this.save();

@@ -14,8 +14,8 @@ export interface BudgetPlan {
 }
 
 export interface Spender {
-  /** Bytes that it has still to send. */
-  readonly bytesLeft: number;
+  /** What the rest of it will take of an allowance. */
+  readonly costLeft: number;
 }
 
 /** The rate cap and the allowance of one instance, or of the whole component. */
@@ -25,6 +25,8 @@ export class Budget {
   readonly spenders = new Set<Spender>();
   allowance: Allowance | undefined;
   private readonly bucket = new TokenBucket(0, 1);
+  /** On the monotonic clock. */
+  private overheadPaidAt = 0;
   private rateAt: BudgetPlan['rateAt'] = () => Infinity;
 
   constructor(
@@ -42,10 +44,21 @@ export class Budget {
     return this.rate === Infinity ? 0 : (this.bucket.reserve(bytes, Infinity) ?? 0);
   }
 
-  /** What is left of the allowance once the transfers under way have had their share, of at most `each`. */
-  unpromised(each = Infinity): number {
+  /** Counts bytes that have gone or come already. The rate cap is on those that go. */
+  charge(sent: number, received: number): void {
+    if (sent + received > 0) this.allowance?.spend(sent + received);
+    if (sent > 0) this.overheadPaidAt = performance.now() + this.reserve(sent);
+  }
+
+  overheadDueIn(): number {
+    return this.rate === Infinity ? 0 : Math.max(0, this.overheadPaidAt - performance.now());
+  }
+
+  /** What is left of the allowance once the transfers other than `asker` have had their share, of at most `each`. */
+  unpromised(asker: Spender | undefined, each: number): number {
     let left = this.allowance?.left ?? Infinity;
-    if (left !== Infinity) for (const { bytesLeft } of this.spenders) left -= Math.min(bytesLeft, each);
+    if (left === Infinity) return left;
+    for (const spender of this.spenders) if (spender !== asker) left -= Math.min(spender.costLeft, each);
     return left;
   }
 

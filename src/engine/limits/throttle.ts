@@ -1,18 +1,11 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Budget, Spender } from './budget.ts';
 
-const LEAST_BREADTH = 2;
-/** Enough for a transfer to reach its next checkpoint. */
-const CHECKPOINT_BYTES = 16 * 2 ** 20;
+/** Another instance's large file may take hours, so it has a claim on no more of the shared allowance than this. */
+const SHARED_CLAIM_BYTES = 16 * 2 ** 20;
 
 /** One instance's way through its own budget and the component's. */
 export class Throttle {
-  /** Time that transfers have spent waiting for a cap. */
-  delayedMs = 0;
-  /** Under a cap, how many files may be sending at once: no more than it takes to reach the cap. */
-  private breadth = LEAST_BREADTH;
-  private delayedMsAtTick = 0;
-  private narrow = false;
   private readonly budgets: readonly Budget[];
 
   constructor(
@@ -31,20 +24,25 @@ export class Throttle {
     return Math.min(this.own.allowance?.left ?? Infinity, this.shared.allowance?.left ?? Infinity);
   }
 
+  /** What a whole period allows. */
+  get allowanceBytes(): number {
+    return Math.min(this.own.allowance?.bytes ?? Infinity, this.shared.allowance?.bytes ?? Infinity);
+  }
+
   get unlimited(): boolean {
     return this.rate === Infinity && this.allowanceLeft === Infinity;
   }
 
-  /** Whether another transfer would do more than share out the same bytes, and hold a slot while it waits. */
-  admits(): boolean {
-    // Another instance's large file may take hours, and must not keep the whole shared allowance to itself.
-    const promise = this.own.spenders.size === 0 ? CHECKPOINT_BYTES : Infinity;
-    if (this.own.unpromised() <= 0 || this.shared.unpromised(promise) <= 0) return false;
-    if (this.rate === Infinity) return true;
-    let sending = 0;
-    for (const { bytesLeft } of this.own.spenders) if (bytesLeft > 0) sending++;
-    this.narrow ||= sending >= this.breadth;
-    return sending < this.breadth;
+  /** What is left of the allowances once the other transfers under way have had their share. */
+  available(asker?: Spender): number {
+    const othersHere = this.own.spenders.size > (asker ? 1 : 0);
+    const shared = this.shared.unpromised(asker, othersHere ? Infinity : SHARED_CLAIM_BYTES);
+    return Math.min(this.own.unpromised(asker, Infinity), shared);
+  }
+
+  /** Milliseconds until the rate caps have made up for the overhead that was charged after it went. */
+  overheadDueIn(): number {
+    return Math.max(this.own.overheadDueIn(), this.shared.overheadDueIn());
   }
 
   enter(spender: Spender): void {
@@ -61,18 +59,22 @@ export class Throttle {
     for (const { allowance } of this.budgets) allowance?.spend(bytes);
     for (const budget of this.budgets) {
       const wait = budget.reserve(bytes);
-      if (wait < 1) continue;
-      this.delayedMs += wait;
-      await delay(wait, undefined, { signal });
+      if (wait >= 1) await delay(wait, undefined, { signal });
     }
     return bytes;
   }
 
+  /** Counts bytes that have gone or come already. */
+  charge(sent: number, received: number): void {
+    for (const budget of this.budgets) budget.charge(sent, received);
+  }
+
+  /** A payload needs this much, and must wait for the next period. */
+  lacks(bytes: number): void {
+    for (const { allowance } of this.budgets) allowance?.lacks(bytes);
+  }
+
   tick(now: number): void {
     for (const budget of this.budgets) budget.tick(now);
-    if (this.delayedMs > this.delayedMsAtTick) this.breadth = Math.max(LEAST_BREADTH, Math.floor(this.breadth * 0.9));
-    else if (this.narrow) this.breadth *= 2;
-    this.delayedMsAtTick = this.delayedMs;
-    this.narrow = false;
   }
 }

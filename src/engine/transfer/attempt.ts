@@ -4,27 +4,34 @@ import { namesOf, type Emit } from '../events.ts';
 import type { Throttle } from '../limits/throttle.ts';
 import type { Body, Payload } from '../payload/payload.ts';
 import type { Checkpoint } from '../queue/leg.ts';
+import { OVERHEAD_BYTES, type Mark } from './send-window.ts';
+import type { Flow, Uplink } from './uplink.ts';
 
 const PROGRESS_POINTS = 10;
 const PROGRESS_MS = 5000;
-/** Below this rate, parts of the usual size and number would put many minutes between checkpoints. */
-const THIN_LINK_RATE = 500_000;
+const LARGEST_PIECE_BYTES = 16 * 2 ** 20;
 
 /** The window has closed, or the allowance is spent. */
 export class Paused extends Interrupted {}
+
+/** The next piece needs more than is left of an allowance. */
+export class OverAllowance extends Paused {
+  constructor(readonly cost: number) {
+    super();
+  }
+}
 
 /** The lane, as its attempts see it. */
 export interface AttemptHost {
   readonly egress: Egress;
   readonly throttle: Throttle;
+  readonly uplink: Uplink;
   readonly counters: DestinationCounters;
   readonly emit: Emit;
   readonly verify: Upload['verify'];
   /** Has the destination discard an upload that will not be finished. */
   abandon(checkpoint: Checkpoint): void;
   partAcknowledged(attempt: Attempt): void;
-  /** The last byte has passed a rate cap, and the attempt only waits for its reply. */
-  bodySent(): void;
   /** Resolves when the checkpoint just recorded is on disk. */
   checkpointStored(): Promise<void>;
   /** Whether the schedule keeps this payload from going now. */
@@ -32,7 +39,7 @@ export interface AttemptHost {
 }
 
 /** One try at sending one payload to one destination: the engine's side of an Upload. */
-export class Attempt implements Upload {
+export class Attempt implements Upload, Flow {
   name = '';
   overwrite = false;
   /** Set by `open`, before the destination sees the attempt. */
@@ -47,10 +54,18 @@ export class Attempt implements Upload {
   bytesDone: number;
   /** The destination has acknowledged a part in this attempt. */
   sentParts = false;
+  inFlight = 0;
   silentMs = 0;
-  /** How many of its streams are waiting for a rate cap, which is not silence. */
+  patienceMs = Infinity;
   throttled = 0;
   began: { at: number; bytesDone: number } | undefined;
+  private readonly mark: Mark;
+  /** The bytes of the ranges that were begun and of those confirmed, each with the checkpoint that it started from. */
+  private begunBytes: number;
+  private confirmedBytes: number;
+  private hasConfirmed = false;
+  /** The bytes of begun ranges that are still to be written. */
+  private unpumped = 0;
   /** What the destination had acknowledged was lost there, or had to be thrown away. */
   private startedOver = false;
   /** It goes in one piece, which a pause would throw away. */
@@ -69,23 +84,33 @@ export class Attempt implements Upload {
     this.verify = payload.requested ? 'checksum' : host.verify;
     this.saved = checkpoint;
     this.size = payload.size;
-    this.bytesDone = checkpoint?.acknowledged ?? 0;
-    const { rate, allowanceLeft } = host.throttle;
-    const cramped = rate < THIN_LINK_RATE || allowanceLeft < this.bytesLeft;
-    this.setbacks = Math.max((failure?.setbacks ?? 0) + pauses, cramped ? 2 : 0);
+    this.bytesDone = this.begunBytes = this.confirmedBytes = checkpoint?.acknowledged ?? 0;
+    this.setbacks = (failure?.setbacks ?? 0) + pauses;
+    this.mark = host.uplink.mark();
+    this.updateInFlight();
   }
 
   get bytesLeft(): number {
     return this.size - this.bytesDone;
   }
 
-  get pieceBytes(): number | undefined {
-    return this.setbacks > 0 ? 2 ** 24 / 2 ** this.setbacks : undefined;
+  /** What it wrote since its last checkpoint. */
+  get lostBytes(): number {
+    return this.bytesDone - this.confirmedBytes;
   }
 
-  piecesAtOnce(): number {
-    return this.setbacks > 0 ? 1 : Infinity;
+  get costLeft(): number {
+    return this.host.uplink.costOf(this.bytesLeft);
   }
+
+  get pieceBytes(): number | undefined {
+    const { uplink, throttle } = this.host;
+    return uplink.pieceBytes(this.setbacks, throttle.available(this));
+  }
+
+  readonly piecesAtOnce = (bytesEach: number): number => {
+    return this.setbacks > 0 ? 1 : this.host.uplink.piecesAtOnce(bytesEach);
+  };
 
   get paced(): boolean {
     return this.host.throttle.rate !== Infinity;
@@ -128,7 +153,9 @@ export class Attempt implements Upload {
     }
     this.name = name;
     this.overwrite = overwrite;
-    this.bytesDone = this.saved?.acknowledged ?? 0;
+    this.bytesDone = this.begunBytes = this.confirmedBytes = this.saved?.acknowledged ?? 0;
+    this.unpumped = 0;
+    this.updateInFlight();
   }
 
   /** An upload for `Destination.compare`, which asks about other content or another name. */
@@ -147,28 +174,42 @@ export class Attempt implements Upload {
     else this.controller.abort(new Paused());
   }
 
-  pump(write: Write, range?: Range): Promise<void> {
-    const { throttle, egress } = this.host;
-    const whole = !range || range.end - range.start === this.size;
-    this.indivisible = whole && !egress.destination.salvages;
-    const pumped = this.content.read(async (chunk) => {
-      for (let rest = chunk; ;) {
-        if (throttle.allowanceLeft === 0) this.controller.abort(new Paused());
-        this.carryOn();
-        const length = throttle.unlimited
-          ? rest.length
-          : await this.pass(Math.min(rest.length, throttle.allowanceLeft));
-        await write(length === rest.length ? rest : rest.subarray(0, length));
-        this.progress(length);
-        if (length === rest.length) break;
-        rest = rest.subarray(length);
-      }
-    }, range);
+  pump(write: Write, { start, end }: Range = { start: 0, end: this.size }): Promise<void> {
+    const { throttle, egress, uplink } = this.host;
+    const { salvages = false } = egress.destination;
+    this.indivisible = end - start === this.size && !salvages;
+    if (!salvages && throttle.allowanceLeft !== Infinity) {
+      // The request itself has gone, and was allowed for when the attempt started.
+      const cost = uplink.costOf(this.unpumped + end - start) - uplink.costOf(0);
+      if (cost > throttle.available(this)) return Promise.reject(new OverAllowance(uplink.costOf(end - start)));
+    }
+    this.unpumped += end - start;
+    this.begunBytes += end - start;
+    this.updateInFlight();
+    const pumped = this.content.read(
+      async (chunk) => {
+        for (let rest = chunk; ;) {
+          const allowed = salvages ? throttle.allowanceLeft : Infinity;
+          if (allowed === 0) this.controller.abort(new Paused());
+          this.carryOn();
+          const length = throttle.unlimited ? rest.length : await this.pass(Math.min(rest.length, allowed));
+          uplink.passed('sent', length);
+          await write(length === rest.length ? rest : rest.subarray(0, length));
+          this.progress(length);
+          if (length === rest.length) break;
+          rest = rest.subarray(length);
+        }
+      },
+      { start, end },
+    );
     return this.payload.requested ? pumped.then(() => this.checkParts()) : pumped;
   }
 
   /** A read-back may overdraw the allowance, since cutting it short would waste the upload. */
   readonly received = (bytes: number): Promise<void> | undefined => {
+    this.host.uplink.passed('received', bytes);
+    // Once it is read back, all of it has arrived and the next may use the uplink.
+    if (this.bytesLeft === 0 && this.confirmedBytes < this.size) this.confirm(this.size);
     if (!this.host.throttle.unlimited || this.signal.aborted) return this.passAll(bytes);
     this.alive();
     return undefined;
@@ -183,8 +224,9 @@ export class Attempt implements Upload {
     this.startedOver ||= before > 0 && acknowledged === 0;
     if (acknowledged > before) {
       this.sentParts = true;
+      this.confirm(acknowledged);
       this.host.partAcknowledged(this);
-    }
+    } else if (acknowledged < before) this.bytesDone = this.begunBytes = this.confirmedBytes = acknowledged;
     this.store({ name: this.name, acknowledged, state });
     if (this.overtime && this.host.holdsBack(this.payload)) this.pause();
     // A store that cannot be written is no fault of this file.
@@ -199,6 +241,30 @@ export class Attempt implements Upload {
 
   assertUnchanged(): void {
     this.content.assertUnchanged();
+  }
+
+  /** Call once, when the attempt has ended. `sent`: the destination has taken all of it. */
+  end(sent: boolean): void {
+    const { uplink } = this.host;
+    if (sent) uplink.confirmed(this.size - this.confirmedBytes + OVERHEAD_BYTES, this.mark, !this.hasConfirmed);
+    uplink.addInFlight(-this.inFlight);
+    this.inFlight = 0;
+  }
+
+  private confirm(total: number): void {
+    this.host.uplink.confirmed(Math.max(0, total - this.confirmedBytes), this.mark, !this.hasConfirmed);
+    this.confirmedBytes = total;
+    this.hasConfirmed = true;
+    this.updateInFlight();
+  }
+
+  /** Between two pieces it counts as one, so that no other transfer takes its place. */
+  private updateInFlight(): void {
+    const rest = this.size - this.confirmedBytes;
+    const nextPiece = Math.min(rest, this.hasConfirmed ? (this.pieceBytes ?? rest) : rest, LARGEST_PIECE_BYTES);
+    const inFlight = Math.min(rest, Math.max(this.begunBytes - this.confirmedBytes, nextPiece)) + OVERHEAD_BYTES;
+    this.host.uplink.addInFlight(inFlight - this.inFlight);
+    this.inFlight = inFlight;
   }
 
   /** A requested file may grow, so only its checksum tells whether the parts that went were the right ones. */
@@ -229,7 +295,7 @@ export class Attempt implements Upload {
   private progress(bytes: number): void {
     this.alive();
     this.bytesDone = Math.min(this.size, this.bytesDone + bytes);
-    if (this.bytesLeft === 0 && this.paced) this.host.bodySent();
+    this.unpumped -= bytes;
     const { percent, bytesDone, reported, size } = this;
     const at = performance.now();
     if (reported) {

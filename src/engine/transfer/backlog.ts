@@ -4,8 +4,13 @@ import type { Cursor } from '../queue/cursor.ts';
 import { INDEX } from '../queue/file-table.ts';
 import type { FileRecord } from '../queue/record.ts';
 
+/** Bounds the search for a payload that fits, and the memory of those that do not. */
+const MOST_PASSED_OVER = 1000;
+
 /** The files that one destination lacks: which go next, and as what payload. */
 export class Backlog {
+  /** The payloads that an allowance has no room for, by key, with what each needs. */
+  readonly passedOver = new Map<string, number>();
   private readonly retries: Cursor;
   private readonly oldest: Cursor;
   private readonly newest: Cursor;
@@ -18,9 +23,10 @@ export class Backlog {
     running: { has(key: string): boolean },
   ) {
     const { queue } = dependencies;
-    this.retries = queue.cursor(INDEX.retries(destination), running);
-    this.oldest = queue.cursor(INDEX.untried(destination), running);
-    this.newest = queue.cursor(INDEX.untried(destination), running, true);
+    const busy = { has: (key: string) => running.has(key) || this.passedOver.has(key) };
+    this.retries = queue.cursor(INDEX.retries(destination), busy);
+    this.oldest = queue.cursor(INDEX.untried(destination), busy);
+    this.newest = queue.cursor(INDEX.untried(destination), busy, true);
     this.untried = this.oldest;
   }
 
@@ -34,6 +40,7 @@ export class Backlog {
 
   /** Milliseconds until a payload is due: Infinity if there is none. */
   dueIn(): number {
+    if (this.passedOver.size >= MOST_PASSED_OVER) return Infinity;
     if (this.untried.nextDue() !== undefined) return 0;
     return Math.max(0, (this.retries.nextDue() ?? Infinity) - this.dependencies.queue.clock.now());
   }

@@ -15,12 +15,12 @@ import type { Payload } from '../payload/payload.ts';
 import type { Checkpoint } from '../queue/leg.ts';
 import type { FileRecord } from '../queue/record.ts';
 import { AbandonedUploads } from './abandoned-uploads.ts';
-import { Attempt, Paused, type AttemptHost } from './attempt.ts';
+import { Attempt, OverAllowance, Paused, type AttemptHost } from './attempt.ts';
 import { Backlog } from './backlog.ts';
 import { deliver } from './deliver.ts';
 import { Outcomes } from './outcomes.ts';
+import { Uplink } from './uplink.ts';
 
-const STALLED_MS = 2000;
 const LARGE_FILE = 4 * 2 ** 20;
 const LEAST_LOAD = 8 * LARGE_FILE;
 const LOAD_PER_SLOT = LARGE_FILE / 8;
@@ -32,8 +32,8 @@ export interface Requests {
   /** A job is on its way, or the schedule would let it go. */
   readonly busy: boolean;
   /** Whether there is a file that may start for this destination now. */
-  has(destination: string): boolean;
-  take(destination: string): FileRecord | undefined;
+  has(destination: string, except: ReadonlyMap<string, unknown>): boolean;
+  take(destination: string, except: ReadonlyMap<string, unknown>): FileRecord | undefined;
   ignoresWindow(path: string): boolean;
 }
 
@@ -60,7 +60,7 @@ export class Lane implements Claimant, AttemptHost {
   readonly throttle: Throttle;
   readonly counters: DestinationCounters;
   readonly emit: Emit;
-  stalled = false;
+  readonly uplink: Uplink;
   /** As the gate last said. */
   private releasedUpTo: number | undefined;
   private readonly backlog: Backlog;
@@ -87,6 +87,7 @@ export class Lane implements Claimant, AttemptHost {
     this.throttle = dependencies.throttle;
     this.counters = dependencies.counters.at(egress.settings.type);
     this.emit = emit;
+    this.uplink = new Uplink(egress.destination, this.throttle, this.attempts);
     this.backlog = new Backlog(dependencies, egress.key, this.attempts);
     this.outcomes = new Outcomes({ queue, egress, retry, denials, counters: this.counters, emit });
     this.breaker = this.outcomes.breaker;
@@ -101,6 +102,15 @@ export class Lane implements Claimant, AttemptHost {
 
   get verify(): Upload['verify'] {
     return this.dependencies.settings().completion.verify;
+  }
+
+  get stalled(): boolean {
+    return this.uplink.stalled;
+  }
+
+  /** The payloads that wait for an allowance, or that keep being cut before any of them arrives. */
+  get obstacles(): { readonly passedOver: ReadonlyMap<string, number>; readonly neverFinishing: string | undefined } {
+    return { passedOver: this.backlog.passedOver, neverFinishing: this.outcomes.neverFinishing };
   }
 
   get running(): number {
@@ -157,21 +167,28 @@ export class Lane implements Claimant, AttemptHost {
   }
 
   wantsSlot(): boolean {
-    if (this.down && this.probe) return false;
-    const requested = this.dependencies.requests()?.has(this.egress.key);
+    if ((this.down && this.probe) || this.throttle.available() <= 0) return false;
+    const requested = this.dependencies.requests()?.has(this.egress.key, this.backlog.passedOver);
     if (!requested && (this.releasedUpTo === undefined || this.full)) return false;
     const dueIn = requested ? 0 : this.backlog.dueIn();
     if (dueIn === Infinity) return false;
-    const wait = Math.max(dueIn, this.breaker.probeIn());
+    const wait = Math.max(dueIn, this.breaker.probeIn(), this.throttle.overheadDueIn());
     if (wait > 0) this.dueTimer.within(wait);
-    return wait === 0 && this.throttle.admits();
+    // A job does not wait for the backlog's transfers to end.
+    return wait === 0 && (requested === true || this.uplink.admits());
   }
 
   start(): boolean {
     const probe = this.down;
-    const requested = this.dependencies.requests()?.take(this.egress.key);
+    const requested = this.dependencies.requests()?.take(this.egress.key, this.backlog.passedOver);
     const payload = requested ? this.backlog.payloadOf(requested) : this.backlog.take(probe);
     if (!payload) return false;
+    const cost = this.uplink.leastCost(payload.size - (payload.leg.checkpoint?.acknowledged ?? 0));
+    if (cost > this.throttle.available()) {
+      this.passOver(payload, cost);
+      payload.release();
+      return false;
+    }
     const attempt = new Attempt(this, payload, this.spareControllers.pop() ?? newController());
     this.throttle.enter(attempt);
     this.attempts.set(payload.key, attempt);
@@ -186,6 +203,7 @@ export class Lane implements Claimant, AttemptHost {
   }
 
   interrupt(key: string): void {
+    this.backlog.passedOver.delete(key);
     this.attempts.get(key)?.controller.abort(new Interrupted());
   }
 
@@ -201,10 +219,6 @@ export class Lane implements Claimant, AttemptHost {
     this.dependencies.queue.abandon(this.egress.key, checkpoint);
   }
 
-  bodySent(): void {
-    this.dependencies.slots.fill();
-  }
-
   /** Once half the transfers wait for the store, spacing its commits would only leave the link idle. */
   checkpointStored(): Promise<void> {
     const { store } = this.dependencies;
@@ -214,25 +228,15 @@ export class Lane implements Claimant, AttemptHost {
 
   /** The parts of a file that keeps failing do not end an outage, but they show that another file is worth a try. */
   partAcknowledged(attempt: Attempt): void {
-    if (!attempt.payload.leg.failure?.ownFault) return this.succeeded();
-    if (this.probe !== attempt) return;
-    this.probe = undefined;
-    this.dependencies.slots.fill();
+    if (!attempt.payload.leg.failure?.ownFault) this.succeeded();
+    if (this.probe === attempt) this.probe = undefined;
+    this.dependencies.slots.fillSoon();
   }
 
-  /** Cuts transfers that have been silent for too long. Counting ticks keeps a suspended process from timing out. */
   tick(elapsedMs: number): void {
-    const { stallTimeoutMs } = this.dependencies.settings().retry;
     this.outcomes.tick(elapsedMs);
-    this.stalled = this.running > 0;
-    for (const attempt of this.attempts.values()) {
-      if (attempt.throttled > 0) attempt.alive();
-      if (attempt.silentMs < STALLED_MS) this.stalled = false;
-      if (attempt.silentMs >= stallTimeoutMs) {
-        attempt.controller.abort(new Fault('outage', `Nothing moved for ${stallTimeoutMs / 1000} s`));
-      }
-      attempt.silentMs += elapsedMs;
-    }
+    this.uplink.tick(elapsedMs, this.dependencies.settings().retry.stallTimeoutMs);
+    this.reconsiderPassedOver();
   }
 
   async stop(): Promise<void> {
@@ -242,6 +246,7 @@ export class Lane implements Claimant, AttemptHost {
     if (this.running > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
     await this.abandonedUploads.working;
     await this.egress.destination.close();
+    this.uplink.chargeOverhead();
   }
 
   private async run(attempt: Attempt, probe: boolean): Promise<void> {
@@ -250,17 +255,22 @@ export class Lane implements Claimant, AttemptHost {
     const load = Math.min(LARGE_FILE, attempt.bytesLeft);
     this.load += load;
     const firstTry = attempt.number === 1 && !attempt.saved && this.egress.key === queue.rules.destinations[0];
+    let sent = false;
     try {
-      if (await deliver(attempt, this)) this.succeeded();
+      sent = await deliver(attempt, this);
+      if (sent) this.succeeded();
     } catch (error) {
       this.failed(attempt, attempt.signal.aborted ? attempt.signal.reason : error, probe);
       this.rewind();
     }
     if (firstTry && attempt.began) counters.schedule.filesReleased += payload.members.length;
+    attempt.end(sent);
+    if (!this.throttle.unlimited) this.uplink.chargeOverhead();
     this.load -= load;
     this.throttle.leave(attempt);
     this.attempts.delete(payload.key);
     payload.release();
+    this.reconsiderPassedOver();
     if (this.probe === attempt) this.probe = undefined;
     if (!attempt.signal.aborted) this.spareControllers.push(attempt.controller);
     if (this.running === 0) this.onIdle?.();
@@ -269,12 +279,27 @@ export class Lane implements Claimant, AttemptHost {
     slots.release(this);
   }
 
+  private passOver({ key }: Payload, cost: number): void {
+    this.backlog.passedOver.set(key, cost);
+    this.throttle.lacks(cost);
+  }
+
+  private reconsiderPassedOver(): void {
+    const { passedOver } = this.backlog;
+    if (passedOver.size === 0) return;
+    const available = this.throttle.available();
+    for (const [key, cost] of passedOver) {
+      if (cost <= available) passedOver.delete(key);
+      else this.throttle.lacks(cost);
+    }
+    this.rewind();
+  }
+
   private rewind(): void {
     this.backlog.rewind(this.dependencies.settings().order, this.releasedUpTo ?? 0);
   }
 
   private succeeded(): void {
-    this.stalled = false;
     if (this.outcomes.succeeded()) this.abandonedUploads.retryNow();
   }
 
@@ -283,9 +308,14 @@ export class Lane implements Claimant, AttemptHost {
     if (!payload.wanted) {
       // The queue has abandoned the checkpoint that it knew of, but this attempt may have gone on past it.
       if (saved) this.abandon(saved);
-    } else if (error instanceof Paused) payload.record({ type: 'paused', progressed: attempt.progressedInTime });
-    else if (error instanceof FileChanged) payload.changed();
-    else if (!(error instanceof Interrupted)) this.outcomes.failed(attempt, asFault(error), probe);
+    } else if (error instanceof Paused) {
+      payload.record({ type: 'paused', progressed: attempt.progressedInTime });
+      if (error instanceof OverAllowance) this.passOver(payload, error.cost);
+    } else if (error instanceof FileChanged) payload.changed();
+    else if (!(error instanceof Interrupted)) {
+      this.outcomes.failed(attempt, asFault(error), probe);
+      if (this.breaker.announced) this.uplink.reset();
+    }
   }
 }
 

@@ -13,6 +13,8 @@ import { decideRetry } from './retry.ts';
 
 /** With every file given up, nothing else would probe the destination. */
 const REVIVE_EVERY_MS = 15 * 60_000;
+/** More than fits in a socket's buffer before a connection is known to work. */
+const LOST_BYTES = 128 * 1024;
 
 interface Dependencies {
   readonly queue: Queue;
@@ -26,6 +28,8 @@ interface Dependencies {
 /** Feeds the outcomes of one lane's attempts to the circuit breaker and the retry policy, and acts on what they say. */
 export class Outcomes {
   readonly breaker = new CircuitBreaker();
+  /** The name of a payload that the link has cut several times in a row before any of it was kept. */
+  neverFinishing: string | undefined;
   /** Until the first success, the destination may have been down when the component last ran. */
   private hasSucceeded = false;
   private sinceRevivalMs = 0;
@@ -43,6 +47,7 @@ export class Outcomes {
     this.breaker.succeeded();
     if (announced || !this.hasSucceeded) this.revive(true);
     this.hasSucceeded = true;
+    this.neverFinishing = undefined;
     if (!announced) return false;
     denials.recovered('egress', egress.settings.name);
     emit({ type: 'destination-unreachable', context: namesOf(egress.settings), active: false });
@@ -59,6 +64,9 @@ export class Outcomes {
 
     if (fault.denied) denials.report('egress', egress.settings.name, message);
     if (kind === 'outage' && decision.action !== 'requeue') this.trip(attempt, fault, failedAt);
+    if (kind === 'outage' && !fault.denied && !sentParts && attempt.lostBytes > LOST_BYTES && attempt.setbacks > 1) {
+      this.neverFinishing = payload.name;
+    }
     counters.fail(attempt, fault, decision.action === 'giveUp' ? 'exhausted' : 'retry');
 
     const lastError = `${egress.settings.name}: ${message}`;
