@@ -145,3 +145,32 @@ it('a good job passes 30 that are refused with a 403', async () => {
   await expect.poll(() => site.eventsOf('destination-unreachable')).not.toEqual([]);
   await site.reaches(await site.submit('good'), 'VALIDATED');
 });
+
+it('sends a file whose last attempt was the one that found the outage', async () => {
+  const site = rig({ retry: { maxAttempts: 1 } });
+  const wire = tapWire();
+  wire.tap = down;
+  site.drop({ a: 'a' });
+  await site.start();
+  await expect.poll(() => site.eventsOf('retries-exhausted')).toHaveLength(1);
+  wire.tap = undefined;
+  site.drop({ b: 'b' });
+  await expect.poll(() => site.status().replicated.count).toBe(2);
+});
+
+it('sends a file after a link that came back for one file and dropped again', async () => {
+  const site = rig({ retry: { giveUpAfter: '300ms' } });
+  const wire = tapWire();
+  wire.tap = down;
+  site.drop({ a: 'a' });
+  await site.start();
+  await expect.poll(() => site.eventsOf('retries-exhausted')).toHaveLength(1);
+  wire.tap = (_, { name }) => name === 'a' && down();
+  site.drop({ b: 'b' });
+  await site.replicated(1);
+  wire.tap = down;
+  await expect.poll(() => site.eventsOf('retries-exhausted')).toHaveLength(2);
+  wire.tap = undefined;
+  site.drop({ c: 'c' });
+  await expect.poll(() => site.status().replicated.count).toBe(3);
+});

@@ -3,7 +3,15 @@ import { CircuitBreaker } from '../../src/engine/transfer/circuit-breaker.ts';
 import { decideRetry, type FailedAttempt } from '../../src/engine/transfer/retry.ts';
 
 const SETTINGS = { baseDelayMs: 1000, maxDelayMs: 300_000, giveUpAfterMs: 1e6, stallTimeoutMs: 1, maxAttempts: 50 };
-const ATTEMPT = { kind: 'file', probe: false, breakerOpen: false, progressed: false, sentParts: false, failedAt: 500 };
+const ATTEMPT = {
+  kind: 'file',
+  probe: false,
+  breakerOpen: false,
+  progressed: false,
+  sentParts: false,
+  bytesSent: 2 ** 20,
+  failedAt: 500,
+};
 const outage = { kind: 'outage' };
 const probe = { kind: 'outage', probe: true, breakerOpen: true };
 const late = { failedAt: 1e6 };
@@ -28,6 +36,7 @@ it.for<[string, object, object, object]>([
   ['a probe leaves the pace to the breaker', after(), probe, retry(0, { backoffs: 3, setbacks: 4 })],
   ['a probe with a fault of its own backs off', after(), { ...probe, kind: 'file' }, retry(8000)],
   ['a probe past its budget comes back after the outage', after(), { ...probe, ...late }, giveUp(true)],
+  ['and so does the attempt that finds one', after(), { ...outage, ...late }, giveUp(true)],
   [
     'a probe whose parts were thrown away backs off',
     after(),
@@ -48,6 +57,7 @@ it.for<[string, object, object, object]>([
     outage,
     retry(1000, { ownFault: true }),
   ],
+  ['unless next to nothing went', { revived: true }, { ...outage, bytesSent: 9 }, retry(1000, { ownFault: undefined })],
   ['unless the destination is down again', { revived: true }, probe, retry(0, { ownFault: undefined })],
 ])('%s', ([, leg, attempt, decision]) => {
   expect(decideRetry(leg, { ...ATTEMPT, ...attempt } as FailedAttempt, SETTINGS, 1)).toMatchObject(decision);

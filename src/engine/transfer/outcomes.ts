@@ -37,7 +37,7 @@ export class Outcomes {
   constructor(private readonly dependencies: Dependencies) {}
 
   tick(elapsedMs: number): void {
-    if ((this.sinceRevivalMs += elapsedMs) >= REVIVE_EVERY_MS) this.revive(false);
+    if ((this.sinceRevivalMs += elapsedMs) >= REVIVE_EVERY_MS) this.revive(this.hasSucceeded && !this.breaker.outage);
   }
 
   /** The destination has taken a payload, or a part of one. Tells whether that ended an announced outage. */
@@ -59,7 +59,8 @@ export class Outcomes {
     const { payload, progressed, sentParts } = attempt;
     const { kind, message } = fault;
     const [failedAt, breakerOpen] = [queue.clock.sendingTime(), this.breaker.outage !== undefined];
-    const failed = { kind, probe, breakerOpen, progressed, sentParts, failedAt };
+    const bytesSent = attempt.began ? attempt.bytesDone - attempt.began.bytesDone : 0;
+    const failed = { kind, probe, breakerOpen, progressed, sentParts, bytesSent, failedAt };
     const decision = decideRetry(payload.leg, failed, retry(), Math.random());
 
     if (fault.denied) denials.report('egress', egress.settings.name, message);

@@ -4,6 +4,9 @@ import type { RetrySettings } from '../../config/settings.ts';
 import type { FaultKind } from '../destination.ts';
 import type { Failure, PendingLeg } from '../queue/leg.ts';
 
+/** An attempt that sent less shows nothing about its file, and costs little to repeat. */
+const TELLING_BYTES = 2 ** 20;
+
 export interface FailedAttempt {
   readonly kind: FaultKind;
   /** It started while the circuit breaker was open. */
@@ -14,6 +17,8 @@ export interface FailedAttempt {
   readonly progressed: boolean;
   /** The destination acknowledged some part of it. */
   readonly sentParts: boolean;
+  /** Acknowledged or not. */
+  readonly bytesSent: number;
   /** In the instance's sending time. */
   readonly failedAt: number;
 }
@@ -28,7 +33,7 @@ export type RetryDecision =
 /** `random` is from 0 to 1. */
 export function decideRetry(
   { failure, revived }: Pick<PendingLeg, 'failure' | 'revived'>,
-  { kind, probe, breakerOpen, progressed, sentParts, failedAt }: FailedAttempt,
+  { kind, probe, breakerOpen, progressed, sentParts, bytesSent, failedAt }: FailedAttempt,
   settings: RetrySettings,
   random: number,
 ): RetryDecision {
@@ -41,15 +46,17 @@ export function decideRetry(
   const since = earlier?.setbacks ? earlier.since : failedAt;
   const budgetLeft = settings.giveUpAfterMs - (failedAt - since);
   // The file is to blame if its parts were taken and then thrown away, or if it fails again after an outage has ended.
-  const ownFault = !progressed && (earlier?.ownFault ?? (sentParts || (revived === true && !probe)));
-  const inOutage = kind === 'outage' && probe && !ownFault;
+  const suspect = earlier?.ownFault ?? (revived === true && !probe);
+  const ownFault = !progressed && (sentParts || (suspect && bytesSent >= TELLING_BYTES));
+  const inOutage = kind === 'outage' && !ownFault;
   if (kind === 'permanent' || attempts >= (settings.maxAttempts ?? Infinity) || budgetLeft <= 0) {
     return { action: 'giveUp', attempts, inOutage };
   }
 
   // In an outage the circuit breaker sets the pace, and once it closes the file should not wait any longer.
-  const backoffs = (earlier?.backoffs ?? 0) + (inOutage ? 0 : 1);
-  const waitMs = inOutage ? 0 : Math.min(budgetLeft, backoff(settings, backoffs, random));
+  const paced = inOutage && probe;
+  const backoffs = (earlier?.backoffs ?? 0) + (paced ? 0 : 1);
+  const waitMs = paced ? 0 : Math.min(budgetLeft, backoff(settings, backoffs, random));
   const setbacks = progressed ? 0 : (failure?.setbacks ?? 0) + 1;
   return { action: 'retry', waitMs, failure: { attempts, setbacks, backoffs, since, ownFault: ownFault || undefined } };
 }
