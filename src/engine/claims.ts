@@ -1,4 +1,5 @@
 import { basename } from 'node:path';
+import { RecentSet } from '../common/recent-set.ts';
 import * as disk from '../fs/calls.ts';
 import { textKey, type Table } from '../store/table.ts';
 import { claimedPath, unclaimedPath, type Listed } from './source.ts';
@@ -10,12 +11,11 @@ const LONGEST_NAME = 200;
 
 /** Knows which names a producer reuses, and moves their versions to hidden names where the next cannot replace them. */
 export class ReusedNames {
-  /** Both hold the oldest first. */
-  private readonly reused: Set<string>;
-  private readonly removed = new Set<string>();
+  private readonly reused = new RecentSet(MAX_NAMES);
+  private readonly removed = new RecentSet(MAX_NAMES);
 
   constructor(private readonly table: Table<string>) {
-    this.reused = new Set(table.page({ limit: MAX_NAMES }).map(({ value }) => value));
+    for (const { value } of table.page({ limit: MAX_NAMES })) this.reused.add(value);
   }
 
   has(path: string): boolean {
@@ -25,13 +25,13 @@ export class ReusedNames {
   add(path: string): void {
     if (this.reused.has(path)) return;
     this.table.put(textKey(path), path);
-    const evicted = addBounded(this.reused, path);
+    const evicted = this.reused.add(path);
     if (evicted !== undefined) this.table.remove(textKey(evicted));
   }
 
   /** A file that appears under this name from now on reuses it. */
   noteRemoved(path: string): void {
-    if (unclaimedPath(path) === path) addBounded(this.removed, path);
+    if (unclaimedPath(path) === path) this.removed.add(path);
   }
 }
 
@@ -45,12 +45,4 @@ export async function claim(root: string, path: string, id: number): Promise<Lis
   await disk.renameInPlace(`${root}/${path}`, `${root}/${claimed}`);
   const stats = await disk.lstat(`${root}/${claimed}`);
   return stats && { path: claimed, version: versionOf(stats) };
-}
-
-/** Returns the member that had to make way, if one did. */
-function addBounded(set: Set<string>, member: string): string | undefined {
-  if (set.add(member).size <= MAX_NAMES) return undefined;
-  const [oldest = ''] = set;
-  set.delete(oldest);
-  return oldest;
 }

@@ -68,6 +68,21 @@ it('starts no further file of a backlog once it is deactivated', async () => {
   expect(component.status()).toMatchObject({ active: false, inProgress: [], awaiting: { count: 2 } });
 });
 
+it('sends a reused name with one request, once it has seen that the name is taken', async () => {
+  const s3 = await startS3();
+  onTestFinished(s3.close);
+  const component = await rig({ egress: [{ type: 's3', bucket: s3.bucket, endpointUrl: s3.url }] }).start();
+  const requests: number[] = [];
+  for (const version of [1, 2, 3, 4]) {
+    const before = s3.requests.length;
+    component.drop({ 'line1.csv': `version ${version}` });
+    await component.replicated(version);
+    requests.push(s3.requests.length - before);
+  }
+  expect(requests.slice(2)).toEqual([1, 1]);
+  expect([...s3.objects.keys()].filter((key) => key.startsWith('line1.'))).toHaveLength(4);
+});
+
 it('resumes an upload at each of two destinations of one type', async () => {
   const servers = [await startS3(), await startS3()];
   const multipart = { thresholdBytes: 5 * MiB, partSizeBytes: 5 * MiB, maxConcurrentParts: 1 };

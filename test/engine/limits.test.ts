@@ -196,13 +196,6 @@ describe('a window that closes', () => {
     await component.replicated(1);
   });
 
-  it('leaves a spent allowance to stop a file that cannot resume', async () => {
-    const { egress, files } = await web({ resumable: false });
-    const component = await sending(egress, 0, { limits: { allowance: { bytes: 10 * CHUNK, per: 'month' } } });
-    await component.close();
-    expect([component.wire.bytes, files.size, component.status().awaiting.count]).toEqual([10 * CHUNK, 0, 1]);
-  });
-
   it('pauses a local copy in the middle of a chunk, and keeps what was written', async () => {
     const component = await sending(undefined, 1, { limits: { maxBandwidth: '2MB/s' } });
     await component.close();
@@ -313,7 +306,7 @@ describe('a rate cap', () => {
     component.config.component.instances.b = other.instance;
     component.drop(Object.fromEntries([1, 2, 3, 4, 5, 6].map((seed) => [seed, noise(MiB, seed)])));
     await component.start();
-    await expect.poll(() => component.status().inProgressCount).toBe(2);
+    await expect.poll(() => component.status().inProgressCount).toBe(1);
     other.drop({ a: 'a', b: 'b', c: 'c' });
     await component.replicated(3, 'b');
   });
@@ -355,6 +348,29 @@ describe.each(['own', 'global'])('an allowance (%s)', (scope) => {
     await component.restart();
     expect(component.eventsOf('allowance-spent').map(({ active }) => active)).toEqual([true, false]);
   });
+});
+
+it('a piece that the allowance cannot cover is not started, others pass it, and status names it', async () => {
+  const stepTo = wallClock('2027-03-01T12:00:00Z');
+  const s3 = await startS3();
+  onTestFinished(s3.close);
+  const egress = [{ type: 's3', bucket: s3.bucket, endpointUrl: s3.url }];
+  const component = rig({ egress, limits: { allowance: { bytes: '2MB', per: 'day' } } });
+  const sizes = { never: 3e6, first: 1.2e6, tomorrow: 1.2e6, small: 1000 };
+  component.drop(Object.fromEntries(Object.entries(sizes).map(([name, size]) => [name, noise(size)])));
+  Object.keys(sizes).forEach((name, index) => utimesSync(join(component.inbox, name), index + 1, index + 1));
+  await (await component.start()).replicated(2);
+  await expect
+    .poll(() => component.status().notices)
+    .toMatchObject([
+      { reason: 'neverFits', count: 1, example: 'never' },
+      { reason: 'overAllowance', count: 1, example: 'tomorrow' },
+    ]);
+  expect(startedPaths(component)).toEqual(['first', 'small']);
+  expect(component.eventsOf('allowance-spent')).toMatchObject([{ active: true }]);
+  stepTo('2027-03-02T12:00:00Z');
+  await component.replicated(3);
+  expect(listTree(component.inbox)).toEqual(['never']);
 });
 
 it('a daily allowance renews the next day, though the clock was weeks ahead', async () => {

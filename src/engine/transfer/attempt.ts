@@ -1,3 +1,4 @@
+import type { RecentSet } from '../../common/recent-set.ts';
 import type { DestinationCounters } from '../counters.ts';
 import { Interrupted, type Content, type Egress, type Range, type Upload, type Write } from '../destination.ts';
 import { namesOf, type Emit } from '../events.ts';
@@ -26,6 +27,8 @@ export interface AttemptHost {
   readonly egress: Egress;
   readonly throttle: Throttle;
   readonly uplink: Uplink;
+  /** Names under which the destination was lately seen to hold other content. */
+  readonly takenNames: RecentSet;
   readonly counters: DestinationCounters;
   readonly emit: Emit;
   readonly verify: Upload['verify'];

@@ -1,7 +1,7 @@
 /** The path of one payload to one destination: open it, choose its name, send it, and record the proof. */
 import { expandPrefix } from '../../config/template.ts';
 import { crcText } from '../crc32c.ts';
-import { Fault, type Destination, type Egress, type Receipt, type Upload } from '../destination.ts';
+import { Fault, type Destination, type Receipt, type Upload } from '../destination.ts';
 import { tagName } from '../../fs/names.ts';
 import { namesOf, type Confirmation } from '../events.ts';
 import type { Body } from '../payload/payload.ts';
@@ -14,7 +14,8 @@ const NAMES_BESIDE = 9;
 type Outcome = Receipt | 'different' | 'unknown';
 
 /** Tells whether bytes were sent. They are not if the destination has them from us already. */
-export async function deliver(attempt: Attempt, { egress, counters, emit }: AttemptHost): Promise<boolean> {
+export async function deliver(attempt: Attempt, host: AttemptHost): Promise<boolean> {
+  const { egress, counters, emit } = host;
   const { payload } = attempt;
   const earlier = payload.leg.delivery;
   const body = await attempt.open();
@@ -30,7 +31,7 @@ export async function deliver(attempt: Attempt, { egress, counters, emit }: Atte
     const subject = { path: payload.name, size, ...namesOf(egress.settings) };
     counters.begin(attempt);
     emit({ type: 'replication-started', context: { ...subject, attempt: attempt.number } });
-    const receipt = await send(attempt, egress, earlier);
+    const receipt = await send(attempt, host, earlier);
     const crc = await body.crc32c();
     const confirmation = confirmationOf(receipt, attempt.verify, crc);
     const delivery = { name: attempt.name, size, mtimeMs, crc };
@@ -64,17 +65,21 @@ async function isDelivered(attempt: Attempt, destination: Destination, earlier: 
 }
 
 /** Gets the content to the destination without overwriting other data. The name it took is left in `attempt`. */
-async function send(attempt: Attempt, { settings, destination }: Egress, earlier?: Delivery): Promise<Receipt> {
+async function send(attempt: Attempt, { egress, takenNames }: AttemptHost, earlier?: Delivery): Promise<Receipt> {
+  const { settings, destination } = egress;
   const { content, payload } = attempt;
   const grew = earlier && (await hasGrown(attempt, destination, earlier));
   const name = grew ? earlier.name : expandPrefix(settings.prefix, content.mtimeMs) + payload.name;
 
   const resumedName = attempt.saved?.name ?? name;
   const resumedBeside = resumedName === name ? -1 : (await namesBeside(name, content)).indexOf(resumedName);
-  if (resumedBeside < 0) {
+  // An earlier attempt may have put this very content under the name, so only a first one skips it.
+  const knownTaken = !grew && attempt.number === 1 && !attempt.saved && takenNames.has(name);
+  if (resumedBeside < 0 && !knownTaken) {
     const result = await sendAs(attempt, destination, name, grew || settings.onExisting === 'overwrite');
     if (typeof result !== 'string') return result;
     if (settings.onExisting === 'fail') throw taken(destination, name, 'and onExisting is "fail"');
+    takenNames.add(name);
   }
   return sendBeside(attempt, destination, name, Math.max(0, resumedBeside));
 }

@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf } from '../../common/errors.ts';
+import { RecentSet } from '../../common/recent-set.ts';
 import { SecretError } from '../../common/secret.ts';
 import { Timer } from '../../common/timer.ts';
 import type { InstanceSettings } from '../../config/settings.ts';
@@ -21,6 +22,8 @@ import { deliver } from './deliver.ts';
 import { Outcomes } from './outcomes.ts';
 import { Uplink } from './uplink.ts';
 
+/** A consumer may take a file away, so its name is tried again each day. */
+const TAKEN_NAMES = { most: 10_000, forMs: 24 * 3600_000 };
 const LARGE_FILE = 4 * 2 ** 20;
 const LEAST_LOAD = 8 * LARGE_FILE;
 const LOAD_PER_SLOT = LARGE_FILE / 8;
@@ -61,6 +64,7 @@ export class Lane implements Claimant, AttemptHost {
   readonly counters: DestinationCounters;
   readonly emit: Emit;
   readonly uplink: Uplink;
+  readonly takenNames = new RecentSet(TAKEN_NAMES.most, TAKEN_NAMES.forMs);
   /** As the gate last said. */
   private releasedUpTo: number | undefined;
   private readonly backlog: Backlog;

@@ -22,8 +22,6 @@ export interface Mark {
   /** On the monotonic clock. */
   readonly at: number;
   readonly delivered: number;
-  /** Nothing else was in flight, so its latency holds no queueing of our own. */
-  readonly alone: boolean;
 }
 
 export class SendWindow {
@@ -32,6 +30,8 @@ export class SendWindow {
   private latencyMs = Infinity;
   private delivered = 0;
   private waitedMs = 0;
+  /** A transfer that has had the link to itself, so that its latency holds no queueing of our own. */
+  private alone: Mark | undefined;
   /** So many transfers or parts may run whatever their size, since one connection may not fill a lossy link. */
   private streams = 1;
   private step = { ms: 0, bytes: 0, minRttMs: Infinity, rttMs: 0 };
@@ -69,8 +69,10 @@ export class SendWindow {
   }
 
   mark(now: number, running: number): Mark {
+    const mark = { at: now, delivered: this.delivered };
+    this.alone = running === 0 ? mark : undefined;
     if (running === 0) this.waitedMs = 0;
-    return { at: now, delivered: this.delivered, alone: running === 0 };
+    return mark;
   }
 
   /** The destination has confirmed more bytes of the transfer that began at `mark`. `first`: the first that it has. */
@@ -78,7 +80,7 @@ export class SendWindow {
     const elapsedMs = Math.max(1, now - mark.at);
     this.delivered += bytes;
     this.waitedMs = 0;
-    if (first) this.latencyMs = mark.alone ? elapsedMs : Math.min(this.latencyMs, elapsedMs);
+    if (first) this.latencyMs = mark === this.alone ? elapsedMs : Math.min(this.latencyMs, elapsedMs);
     const sample = (this.delivered - mark.delivered) / elapsedMs;
     const rate = this.measured ?? 0;
     if (sample >= rate) this.measured = sample;
