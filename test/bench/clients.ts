@@ -54,7 +54,7 @@ export const product: Client = {
 };
 
 /** These drop every request and check that rclone can do without. We keep all of ours. */
-const RCLONE_TUNING = [
+export const RCLONE_TUNING = [
   '--checkers=64',
   '--no-check-dest',
   '--no-traverse',

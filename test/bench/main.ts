@@ -3,9 +3,11 @@ import { Argument, InvalidArgumentError, program } from 'commander';
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { availableParallelism, loadavg, machine } from 'node:os';
 import { join } from 'node:path';
+import { BUNDLE_ROWS, measureBundles } from './bundle.ts';
 import { measureCaps } from './caps.ts';
 import { findPeers, product, type Client } from './clients.ts';
 import { measureProtocols } from './protocols.ts';
+import { measureThin, THIN_ROWS } from './thin.ts';
 import { compare } from './throughput.ts';
 import { describeWorkload, WORKLOADS } from './workloads.ts';
 
@@ -24,14 +26,29 @@ const UNDER_VITEST: Record<string, string> = {
   backlog: 'backlog.ts',
   ...Object.fromEntries(['latency', 'kept', 'idle', 'jobs', 'records', 'wide'].map((row) => [row, `${row}.ts`])),
 };
-const ROWS = [...Object.keys(WORKLOADS), 'protocols', 'caps', ...Object.keys(UNDER_VITEST)];
+const ROWS = [...Object.keys(WORKLOADS), 'protocols', 'caps', 'thin', ...Object.keys(UNDER_VITEST)];
 /** The backlog takes long, so it runs only when named. */
 const DEFAULT_ROWS = ROWS.filter((row) => row !== 'backlog');
+
+/** Of these, a name picks every row that it begins, so `thin-1m` picks several. */
+const SHAPED_ROWS = Object.keys({ ...THIN_ROWS, ...BUNDLE_ROWS });
+const picks = (name: string, row: string) => `${row}-`.startsWith(`${name}-`);
+
+function parseRow(name: string, earlier: string[]) {
+  if (!ROWS.includes(name) && !SHAPED_ROWS.some((row) => picks(name, row))) {
+    throw new InvalidArgumentError(`The rows are ${[...ROWS, ...SHAPED_ROWS].join(', ')}.`);
+  }
+  return earlier === DEFAULT_ROWS ? [name] : [...earlier, name];
+}
 
 program
   .name('npm run bench --')
   .description('Times the built product beside its peers against servers on loopback.')
-  .addArgument(new Argument('[rows...]', 'what to measure').choices(ROWS).default(DEFAULT_ROWS, 'all but backlog'))
+  .addArgument(
+    new Argument('[rows...]', 'what to measure')
+      .argParser(parseRow)
+      .default(DEFAULT_ROWS, 'all but backlog and bundle'),
+  )
   .option('--runs <count>', 'runs of each client in each row', parseCount, 3)
   .option(
     '--clients <pattern>',
@@ -40,10 +57,11 @@ program
     /./,
   )
   .option('--protocols <pattern>', 'only the protocols whose names match', (text) => new RegExp(text, 'i'), /./)
+  .option('--links <count>', 'shaped links in use at once', parseCount, 12)
   .option('--files <count>', 'the largest backlog', parseCount, 1_000_000)
   .parse();
 
-const options = program.opts<{ runs: number; clients: RegExp; protocols: RegExp; files: number }>();
+const options = program.opts<{ runs: number; clients: RegExp; protocols: RegExp; files: number; links: number }>();
 let clients: Client[] | undefined;
 
 async function runUnderVitest(row: string, directory: string) {
@@ -77,9 +95,16 @@ const scratch = mkdtempSync(join(SCRATCH, 'bench-'));
 process.on('exit', () => rmSync(scratch, { recursive: true, force: true, maxRetries: 3 }));
 process.on('SIGINT', () => process.exit(130));
 
-for (const row of program.processedArgs[0] as string[]) {
-  await measure(row, mkdtempSync(join(scratch, `${row}-`))).catch((error) => {
-    console.error(`${row}:`, error);
-    process.exitCode = 1;
-  });
+function fail(row: string, error: unknown) {
+  console.error(`${row}:`, error);
+  process.exitCode = 1;
 }
+
+const names = program.processedArgs[0] as string[];
+const picked = (rows: object) => Object.keys(rows).filter((row) => names.some((name) => picks(name, row)));
+
+for (const row of names.filter((name) => !SHAPED_ROWS.some((shaped) => picks(name, shaped)))) {
+  await measure(row, mkdtempSync(join(scratch, `${row}-`))).catch((error) => fail(row, error));
+}
+await measureThin(picked(THIN_ROWS), options, scratch).catch((error) => fail('thin', error));
+await measureBundles(picked(BUNDLE_ROWS), options, scratch).catch((error) => fail('bundle', error));

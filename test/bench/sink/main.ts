@@ -7,10 +7,10 @@ import { serveHttp } from './http.ts';
 import { S3Sink } from './s3.ts';
 import type { SinkOptions, SinkReport } from './start.ts';
 
-const [{ tls, roundTripMs = 0, port }] = (await once(process, 'message')) as [SinkOptions];
+const [{ tls, roundTripMs = 0, port, keepIn }] = (await once(process, 'message')) as [SinkOptions];
 
 const fresh = () => ({
-  bucket: new S3Sink((bytes): void => count(current.bodies, bytes)),
+  bucket: new S3Sink((bytes): void => count(current.bodies, bytes), keepIn),
   requests: 0,
   traffic: [] as number[],
   bodies: [] as number[],
@@ -43,6 +43,7 @@ process.on('message', ({ peek }: { peek?: boolean }) => {
   const { user, system } = process.cpuUsage(current.cpu);
   process.send!({
     objects: new Map([...current.bucket.objects].map(([key, { size, crc }]) => [key, { size, crc }])),
+    arrivals: current.bucket.arrivals,
     unfinishedUploads: current.bucket.uploads.size,
     requests: current.requests,
     bytesPer100Ms: Array.from(current.traffic, (bytes) => bytes ?? 0),

@@ -1,5 +1,7 @@
 import { crc32c } from '@node-rs/crc32';
 import { createHash, hash, randomUUID } from 'node:crypto';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { crcBytes, joinCrcs } from './crc.ts';
 import { ChunkDecoder, type Exchange, type Headers, type Reply, type Request } from './http.ts';
 
@@ -13,27 +15,34 @@ const LAST_MODIFIED = new Date().toUTCString();
 interface Content {
   size: number;
   crc: number;
+  /** Empty unless the sink keeps bytes. */
+  pieces: Buffer[];
 }
 
 /** `headers` is what a HEAD reports. */
 type Stored = Content & { headers: Headers };
 
 /**
- * One S3 bucket that keeps each object's size and CRC32C and drops its bytes. It checks no signature and
- * computes no MD5 or SHA-256, so a byte costs it the same whichever client sent it.
+ * One S3 bucket that keeps each object's size and CRC32C and, without `keepIn`, drops its bytes. It checks no
+ * signature and computes no MD5 or SHA-256, so a byte costs it the same whichever client sent it.
  */
 export class S3Sink {
   readonly objects = new Map<string, Stored>();
   readonly uploads = new Map<string, { headers: Headers; parts: Map<number, Stored> }>();
+  readonly arrivals: number[] = [];
 
-  constructor(private readonly onContent: (bytes: Buffer) => void) {}
+  constructor(
+    private readonly onContent: (bytes: Buffer) => void,
+    private readonly keepIn?: string,
+  ) {}
 
   begin(request: Request): Exchange {
-    const content = { size: 0, crc: 0 };
+    const content: Content = { size: 0, crc: 0, pieces: [] };
     let text = '';
     const absorb = (bytes: Buffer) => {
       content.size += bytes.length;
       content.crc = crc32c(bytes, content.crc);
+      if (this.keepIn) content.pieces.push(bytes);
       if (request.method === 'POST') text += bytes.toString();
       else this.onContent(bytes);
     };
@@ -70,7 +79,9 @@ export class S3Sink {
       if (method === 'POST') return this.#complete(key, uploadId, headers, text);
       if (method === 'DELETE' && this.uploads.delete(uploadId)) return { status: 204 };
     } else if (method === 'PUT') {
-      return this.#refuseIfTaken(key, headers) ?? store(this.objects, key, headers, content);
+      const reply = this.#refuseIfTaken(key, headers) ?? store(this.objects, key, headers, content);
+      if (reply.status === 200) this.#arrived(key);
+      return reply;
     } else if (method === 'POST' && query?.has('uploads')) {
       return this.#createUpload(headers);
     } else if (method === 'HEAD') {
@@ -80,6 +91,14 @@ export class S3Sink {
       return { status: 200, headers: { ...object.headers, ...facts } };
     }
     return refusal(403, 'AccessDenied');
+  }
+
+  #arrived(key: string) {
+    this.arrivals.push(Date.now());
+    if (!this.keepIn) return;
+    const path = join(this.keepIn, key);
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, Buffer.concat(this.objects.get(key)!.pieces.splice(0)));
   }
 
   #refuseIfTaken(key: string, headers: Headers) {
@@ -120,21 +139,24 @@ export class S3Sink {
     this.objects.set(key, {
       size: listed.reduce((sum, part) => sum + part.size, 0),
       crc,
+      pieces: listed.flatMap((part) => part.pieces),
       headers: { ...upload.headers, etag, [CHECKSUM]: checksum, [SHA256]: sha256 },
     });
+    this.#arrived(key);
     const checksums = { ChecksumCRC32C: checksum, ChecksumSHA256: sha256, ChecksumType: type };
     return document('CompleteMultipartUploadResult', { ETag: etag, ...checksums });
   }
 }
 
-function store<Key>(into: Map<Key, Stored>, key: Key, headers: Headers, { size, crc }: Content): Reply {
+function store<Key>(into: Map<Key, Stored>, key: Key, headers: Headers, content: Content): Reply {
+  const { crc } = content;
   const checksum = headers[CHECKSUM];
   if (checksum && checksum !== base64(crc)) return refusal(400, 'BadDigest');
   // A client that compares an MD5 or a SHA-256 has sent it, and is taken at its word.
   const md5 = headers['content-md5'];
   const etag = `"${md5 ? Buffer.from(md5, 'base64').toString('hex') : crc.toString(16).padStart(32, '0')}"`;
   const receipt = { etag, [CHECKSUM]: checksum, [SHA256]: headers[SHA256], [CHECKSUM_TYPE]: checksum && 'FULL_OBJECT' };
-  into.set(key, { size, crc, headers: Object.assign(metadata(headers), receipt) });
+  into.set(key, { ...content, headers: Object.assign(metadata(headers), receipt) });
   return { status: 200, headers: receipt };
 }
 

@@ -1,18 +1,23 @@
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
 import { join } from 'node:path';
 import { LOOPBACK } from '../../support/processes.ts';
 import type { Certificates } from '../../support/tls.ts';
+import { startWorker } from '../../support/worker.ts';
 
 export interface SinkOptions {
   tls?: Certificates;
   /** Added to every reply. Opening a connection is not delayed. */
   roundTripMs?: number;
   port?: number;
+  /** A command that runs the sink's process. */
+  under?: string[];
+  /** A directory in which to keep the objects' bytes, under their keys. */
+  keepIn?: string;
 }
 
 export interface SinkReport {
   objects: Map<string, { size: number; crc: number }>;
+  /** When each object was stored, by `Date.now()`, the earliest first. */
+  arrivals: number[];
   unfinishedUploads: number;
   requests: number;
   /** Bytes received, HTTP headers included, counted from the first. */
@@ -26,17 +31,7 @@ export type Sink = Awaited<ReturnType<typeof startSink>>;
 
 /** Starts the S3 sink in a process of its own, which ends with this one. */
 export async function startSink(options: SinkOptions = {}) {
-  const child = fork(join(import.meta.dirname, 'main.ts'), {
-    execArgv: ['--import', 'tsx'],
-    serialization: 'advanced',
-  });
-  const exited = once(child, 'exit');
-  async function ask<Answer>(message: object): Promise<Answer> {
-    child.send(message);
-    const died = exited.then(() => Promise.reject(new Error('The sink ended unexpectedly.')));
-    return (await Promise.race([once(child, 'message'), died]))[0];
-  }
-
+  const { ask, stop } = startWorker(join(import.meta.dirname, 'main.ts'), options.under);
   const port = await ask<number>(options);
   return {
     endpoint: `${options.tls ? 'https' : 'http'}://${LOOPBACK}:${port}`,
@@ -46,9 +41,6 @@ export async function startSink(options: SinkOptions = {}) {
     isInUse: () => ask<boolean>({ peek: true }),
     /** What arrived since the last report. The bucket is emptied. */
     takeReport: () => ask<SinkReport>({}),
-    async stop() {
-      child.kill();
-      await exited;
-    },
+    stop,
   };
 }
