@@ -1,0 +1,30 @@
+/** A file as a bundle holds it. */
+export interface Entry {
+  /** Its path in the bundle. */
+  readonly name: string;
+  readonly mtimeMs: number;
+  /** Permission bits. */
+  readonly mode: number;
+  readonly bytes: Buffer;
+  /** So many of its first bytes are in an earlier bundle already. A format that holds whole files ignores this. */
+  readonly sentBytes: number;
+}
+
+export interface Encoded {
+  /** Only entries of one kind share a bundle: for CSV, those with one header. */
+  readonly kind: string;
+  /** Goes once, before the first entry of a bundle. */
+  readonly preamble: Buffer;
+  /** These may be views of the entry's bytes. */
+  readonly chunks: readonly Buffer[];
+}
+
+/** A way to join files. It is pure, so the same entries always give the same bytes. */
+export interface BundleFormat {
+  /** Where the bundle that holds this path goes and how its name ends, or undefined if the file must go alone. */
+  placeOf(path: string): { readonly folder: string; readonly extension: string } | undefined;
+  /** Undefined if the file's bytes show that it must go alone. */
+  encode(entry: Entry): Encoded | undefined;
+  /** Goes once, after the last entry. */
+  readonly trailer: Buffer;
+}
