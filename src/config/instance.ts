@@ -23,6 +23,7 @@ export type HttpEgress = Extract<EgressSettings, { type: 'http' }>;
 export type SftpEgress = Extract<EgressSettings, { type: 'sftp' }>;
 export type FtpsEgress = Extract<EgressSettings, { type: 'ftps' }>;
 export type S3Egress = Extract<EgressSettings, { type: 's3' }>;
+export type BundleSettings = Written.Bundle;
 export type CompletionSettings = Written.Completion & Required<Pick<Written.Completion, 'onSuccess' | 'onExhausted'>>;
 
 export interface RetrySettings extends Omit<Written.Retry, 'giveUpAfter' | 'stallTimeout'> {

@@ -13,6 +13,7 @@ import { validate } from './validate.ts';
 
 export type {
   AzureEgress,
+  BundleSettings,
   CompletionSettings,
   EgressSettings,
   HttpEgress,

@@ -27,6 +27,15 @@ interface Attempt extends DestinationNames {
   readonly path: string;
   readonly size: number;
   readonly attempt: number;
+  /** The bundle that `path` is, or is a member of: its name below the prefix. */
+  readonly bundle?: string;
+}
+
+/** An object that a destination has confirmed. */
+interface Delivered extends Confirmation {
+  /** The object's size, where `size` is that of its sources. */
+  readonly bytes: number;
+  readonly location: string;
 }
 
 /** The context that each type of event carries. */
@@ -39,7 +48,8 @@ export interface EventContexts {
   'scan-complete': { discovered: number; awaiting: number };
   'replication-started': Attempt;
   'replication-progress': Attempt & { bytesDone: number; percent: number };
-  'replication-completed': Omit<Attempt, 'attempt'> & { bytes: number; location: string } & Confirmation;
+  'replication-completed': Omit<Attempt, 'attempt'> & Delivered;
+  'bundle-completed': DestinationNames & { bundle: string; files: number; size: number } & Delivered;
   'replication-failed': Omit<Attempt, 'size'> & { willRetry: true; nextAttemptAt: string };
   'retries-exhausted': DestinationNames & { path: string; attempts: number };
   'destination-unreachable': DestinationNames;
@@ -90,6 +100,7 @@ export const SEVERITY: Readonly<Record<EventType, Severity>> = {
   'replication-started': 'info',
   'replication-progress': 'info',
   'replication-completed': 'info',
+  'bundle-completed': 'info',
   'replication-failed': 'warning',
   'retries-exhausted': 'critical',
   'destination-unreachable': 'critical',
