@@ -2,14 +2,19 @@ import type { AwsCredentialSource } from '../common/aws-credentials.ts';
 import { egressCredentials, type SecretReader } from '../common/secret.ts';
 import type { EgressSettings, S3Egress } from '../config/settings.ts';
 import { LocalDestination } from '../destinations/local.ts';
+import type { Memory, Remembered } from '../destinations/memory.ts';
 import type { Destination, Egress } from '../engine/destination.ts';
 import type { Volumes } from '../engine/volumes.ts';
 import { destinationKey } from '../engine/queue/destination-key.ts';
+import type { Store } from '../store/store.ts';
+import { Table, textKey } from '../store/table.ts';
 
 export interface EgressNeeds {
   readonly volumes: Pick<Volumes, 'requireMounted'>;
   readonly awsCredentials: AwsCredentialSource;
   readonly secrets: SecretReader;
+  /** Without it, what is learned of a destination lasts only until it is closed. */
+  readonly store?: Store;
   /** Takes the place of the built-in `openDestination`. */
   readonly openDestination?: typeof openDestination;
 }
@@ -32,7 +37,11 @@ export async function openDestination(settings: EgressSettings, needs: EgressNee
     case 'local':
       return new LocalDestination(settings, needs.volumes);
     case 'http':
-      return new (await import('../destinations/http/destination.ts')).HttpDestination(settings, needs.secrets);
+      return new (await import('../destinations/http/destination.ts')).HttpDestination(
+        settings,
+        needs.secrets,
+        memoryOf(needs),
+      );
     case 'azure':
       return new (await import('../destinations/azure/destination.ts')).AzureDestination(settings, needs.secrets);
     case 'gcs':
@@ -45,8 +54,15 @@ export async function openDestination(settings: EgressSettings, needs: EgressNee
       return (await import('../destinations/s3/destination.ts')).createS3Destination(
         settings,
         s3Credentials(settings, needs),
+        memoryOf(needs),
       );
   }
+}
+
+function memoryOf({ store }: EgressNeeds): Memory | undefined {
+  if (!store) return undefined;
+  const table = new Table<Remembered>(store, 'capabilities');
+  return { get: (key) => table.get(textKey(key)), put: (key, value) => table.put(textKey(key), value) };
 }
 
 function s3Credentials(settings: S3Egress, { awsCredentials, secrets }: EgressNeeds): AwsCredentialSource {

@@ -1,6 +1,7 @@
 import { CommanderError } from 'commander';
 import { messageOf, UsageError } from '../common/errors.ts';
 import { printable } from '../common/text.ts';
+import { allowLongRoundTrips } from '../net/connect.ts';
 import { createProgram } from './program.ts';
 
 // A reader that goes away, such as `head` or a restarted logger, is no reason to stop moving files.
@@ -9,6 +10,7 @@ for (const stream of [process.stdout, process.stderr]) stream.on('error', () => 
 // If the event loop empties while a command is still pending, Node would exit with code 0.
 process.once('beforeExit', () => report(new Error('The work was left unfinished')));
 
+allowLongRoundTrips();
 void createProgram().parseAsync().catch(report).finally(exit);
 
 function report(error: unknown): void {

@@ -5,6 +5,17 @@ import { uploadOf } from './memory-upload.ts';
 
 export const CHECK_NAME = '.file-replicator-check';
 
+/** Write permissions often end at the prefix. */
+export function checkName(prefix: string): string {
+  return undatedPart(prefix) + CHECK_NAME;
+}
+
+/** The upload of the empty object that tests a store, on behalf of a file's upload. */
+export function checkUpload(prefix: string, upload: Upload): Upload<never> {
+  const given = { name: checkName(prefix), overwrite: false, signal: upload.signal, save: () => Promise.resolve() };
+  return { ...uploadOf(Buffer.alloc(0), given), checkpoint: undefined, alive: () => upload.alive() };
+}
+
 /**
  * Tests whether a store honours one kind of conditional write. It writes an empty object of our own, so no user's file
  * is at risk. Only a pass is cached, since a store that failed may be fixed at any time.
@@ -31,10 +42,7 @@ export class ConditionCheck {
   }
 
   private async run(upload: Upload): Promise<boolean> {
-    // Write permissions often end at the prefix.
-    const name = undatedPart(this.prefix) + CHECK_NAME;
-    const given = { name, overwrite: false, signal: upload.signal, save: () => Promise.resolve() };
-    const empty = { ...uploadOf(Buffer.alloc(0), given), checkpoint: undefined, alive: () => upload.alive() };
+    const empty = checkUpload(this.prefix, upload);
     try {
       // The first write takes the name, unless an earlier test did.
       await this.write(empty);
@@ -45,7 +53,7 @@ export class ConditionCheck {
       if (!(cause instanceof Fault) || upload.signal.aborted) throw cause;
       // A failure of the test must not make the waiting file fail permanently.
       const kind = cause.kind === 'permanent' ? 'outage' : cause.kind;
-      throw new Fault(kind, `Cannot write ${name} to test the store: ${cause.message}`, {
+      throw new Fault(kind, `Cannot write ${empty.name} to test the store: ${cause.message}`, {
         cause,
         denied: cause.denied,
       });

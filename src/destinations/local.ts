@@ -134,6 +134,7 @@ class LocalFiles implements FileSystem {
     }
     return {
       start: position,
+      local: true,
       append: async (range) => {
         await this.upload.pump(async (chunk) => {
           await writeAll(descriptor, chunk, position);

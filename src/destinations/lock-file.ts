@@ -12,7 +12,8 @@ import { uploadOf } from './memory-upload.ts';
 const MAX_LISTED = 1000;
 const TICK_MS = 200;
 const RELEASE_RETRY = { baseDelayMs: 2 * TICK_MS, maxDelayMs: 60_000 };
-const RELEASE_TIMEOUT_MS = 10_000;
+/** A release may have to connect first, on a link that other uploads keep full. */
+const RELEASE_TIMEOUT_MS = 60_000;
 const CLOSE_TIMEOUT_MS = 2000;
 
 export type Lockable = Destination & Required<Pick<Destination, 'read' | 'remove'>>;

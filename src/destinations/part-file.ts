@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { Fault, type Range, type Upload } from '../engine/destination.ts';
 import { fitName } from '../fs/names.ts';
 import { NameLocks, type LockDirectories } from './name-lock.ts';
-import { progressSaver, shrink } from './checkpoints.ts';
+import { progressSaver } from './checkpoints.ts';
 import type { Caller } from './pool.ts';
 
 /** Below this, asking for the free space costs more than running out of it. */
@@ -11,6 +11,8 @@ const LARGE_BYTES = 1024 * 1024;
 
 /** Each chunk waits for an answer, so smaller ones would leave even a thin link idle. */
 export const LEAST_CHUNK_BYTES = 64 * 1024;
+/** While nothing is known of the link, chunks start at this size and double. */
+const FIRST_CHUNK_BYTES = 256 * 1024;
 
 /** The checkpoint. */
 export interface PartFile {
@@ -43,6 +45,8 @@ export interface PartWriter {
   readonly start: number;
   /** The destination cannot append, so the whole file is sent as one range. */
   readonly whole?: boolean;
+  /** No link is in the way, so every chunk is of the largest size. */
+  readonly local?: boolean;
   /** Pumps a range of the content, and resolves once it is acknowledged. An empty file is one empty range. */
   append(range: Range): Promise<void>;
   /** After an abort: secures what has been written, and gives its length. */
@@ -57,7 +61,7 @@ export class PartFiles {
   private readonly reservations = new Map<Upload, number>();
 
   constructor(
-    /** How much is sent between two checkpoints. */
+    /** The most that is sent between two checkpoints. */
     private readonly chunkBytes: number,
     private readonly suffix = '.part',
     private readonly locks = new NameLocks(),
@@ -117,10 +121,9 @@ export class PartFiles {
     try {
       if (position < part.length) await upload.save({ path, length: position }, position);
       if (size > LARGE_BYTES) this.reserve(upload, size - position, await files.freeBytes?.(posix.dirname(path)));
-      const step = writer.whole ? size : shrink(this.chunkBytes, upload.setbacks, Math.ceil(this.chunkBytes / 64));
       const save = progressSaver(upload);
       do {
-        const end = Math.min(size, position + step);
+        const end = Math.min(size, position + this.nextChunkBytes(upload, writer, position));
         await writer.append({ start: position, end });
         position = end;
         if (position < size) {
@@ -136,6 +139,12 @@ export class PartFiles {
     } finally {
       await writer.close?.();
     }
+  }
+
+  private nextChunkBytes({ pieceBytes }: Upload, { whole, local, start }: PartWriter, position: number): number {
+    if (whole) return Infinity;
+    const wanted = local ? Infinity : (pieceBytes ?? FIRST_CHUNK_BYTES + position - start);
+    return Math.min(this.chunkBytes, Math.max(LEAST_CHUNK_BYTES, Math.floor(wanted)));
   }
 
   private reserve(upload: Upload, bytes: number, freeBytes = Infinity): void {

@@ -5,6 +5,7 @@ import { getProxyForUrl } from 'proxy-from-env';
 import { Fault } from '../engine/destination.ts';
 import { readInto, type Receive } from '../common/download.ts';
 import { connectResuming, secureContextFor } from '../common/tls.ts';
+import { AddressOrder } from '../net/connect.ts';
 import type { Track } from '../net/traffic.ts';
 
 /** How to connect to one origin: directly, or through the proxy that the environment names for it. */
@@ -56,8 +57,9 @@ function straight(dial: Dial): Route['dial'] {
 function dialler(peer: URL, ca: Buffer | undefined): Dial {
   const secure = peer.protocol === 'https:';
   const host = urlToHttpOptions(peer).hostname ?? '';
-  const address = { host, port: Number(peer.port) || (secure ? 443 : 80) };
-  const tune = (socket: Socket): Socket => socket.setNoDelay().setKeepAlive(true, KEEP_ALIVE_MS);
+  const order = new AddressOrder();
+  const address = { lookup: order.lookup, host, port: Number(peer.port) || (secure ? 443 : 80) };
+  const tune = (socket: Socket): Socket => order.learnFrom(socket).setNoDelay().setKeepAlive(true, KEEP_ALIVE_MS);
   if (!secure) return ({ onread }) => tune(connectTcp({ ...address, onread }));
 
   const tls = { ...address, secureContext: secureContextFor({ ca }), servername: isIP(host) ? undefined : host };

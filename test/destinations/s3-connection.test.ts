@@ -51,8 +51,9 @@ describe('our requests equal those of the AWS SDK', () => {
     const stream = { Body: Readable.from([body]), ContentLength: MiB, ChecksumAlgorithm: 'CRC32C' };
     await sdk.send(new PutObjectCommand({ ...input, ...stream, IfNoneMatch: '*' }));
     await send(Key, body);
-    expect(essence(s3.requests[2])).toEqual(essence(s3.requests[1]));
-    expect(s3.requests[2].bytes).toBe(s3.requests[1].bytes);
+    const [theirs, ours] = s3.requests.slice(-2);
+    expect(essence(ours)).toEqual(essence(theirs));
+    expect(ours.bytes).toBe(theirs.bytes);
   });
 
   test('for UploadPart', async () => {

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { layOut, rangesOf } from '../../src/destinations/parts.ts';
 import { PART_LIMITS } from '../../src/destinations/s3/bucket.ts';
+import { Interrupted } from '../../src/engine/destination.ts';
 import { connect, MiB, ONE_SMALL_PART, SMALL_PARTS, uploadOf } from '../support/s3/harness.ts';
 import type { S3StandIn } from '../support/s3/server.ts';
 
@@ -122,12 +123,31 @@ test('discarding removes the upload, and succeeds again once it is gone', async 
   expect(s3.uploads.size).toBe(0);
 });
 
-test('setbacks put a file below the threshold into small parts, sent one at a time', async () => {
+test('a thin link puts a file below the threshold into small parts, sent one at a time', async () => {
   const { s3, destination } = await connect();
-  const upload = uploadOf('a', 11 * MiB, { setbacks: 2 });
+  const upload = uploadOf('a', 11 * MiB, { pieceBytes: MiB, piecesAtOnce: () => 1 });
   s3.inject({ partNumber: 2, error: BUSY });
   await expect(destination.send(upload)).rejects.toThrow();
   expect(partsSent(s3)).toEqual(['1:5', '2:5']);
+});
+
+test('parts under way are saved when the next may not start', async () => {
+  const { s3, destination } = await connect({}, SMALL_PARTS);
+  const upload = uploadOf('a', 11 * MiB);
+  const refusal = new Interrupted('The allowance is spent');
+  const { pump } = upload;
+  upload.pump = (write, range) => (range!.start > 0 ? Promise.reject(refusal) : pump(write, range));
+  await expect(destination.send(upload)).rejects.toBe(refusal);
+  expect(upload.acknowledged).toBe(5 * MiB);
+  expect(s3.uploads.size).toBe(1);
+});
+
+test('an object in parts of a size that the link chose is recognised without reading it', async () => {
+  const { s3, destination } = await connect();
+  const upload = uploadOf('a', 11 * MiB, { pieceBytes: MiB });
+  await destination.send(upload);
+  expect(await destination.compare(uploadOf('a', upload.body))).toHaveProperty('location');
+  expect(s3.requestsFor('GetObject')).toEqual([]);
 });
 
 test.each([
@@ -136,11 +156,11 @@ test.each([
   [1, 3, ['1:5', '2:5', '3:5', '4:5', '5:1']],
 ])('after part %i fails, %i setbacks cut the rest smaller', async (partNumber, setbacks, expected) => {
   const { s3, destination } = await connect({}, { multipart: { partSizeBytes: 10 * MiB } });
-  const upload = uploadOf('a', 21 * MiB);
+  const upload = uploadOf('a', 21 * MiB, { pieceBytes: 64 * MiB });
   s3.inject({ when: (request) => [partNumber, 3].includes(request.partNumber!), error: BUSY, times: 2 });
   await expect(destination.send(upload)).rejects.toThrow();
   s3.requests.length = 0;
-  await destination.send({ ...upload, setbacks });
+  await destination.send({ ...upload, setbacks, pieceBytes: MiB });
   expect(partsSent(s3)).toEqual(expected);
   expectStored(s3, upload);
 });

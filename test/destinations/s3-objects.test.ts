@@ -30,7 +30,7 @@ describe('a file that fits one request', () => {
 
   test.each([
     [false, /^[\da-f]{64}$/],
-    [true, /^UNSIGNED-PAYLOAD$/],
+    [true, /UNSIGNED-PAYLOAD/],
   ])('over plain HTTP with unsignedPayload %s', async (unsignedPayload, payloadHash) => {
     const { s3, send } = await connect({}, { unsignedPayload });
     await send('large', MiB);
@@ -117,12 +117,42 @@ describe('a compatible store', () => {
     expect(await first).toHaveProperty('location');
   });
 
-  test('is learned from one file, however many start at once', async () => {
+  test('is learned from an empty object, and gets each file once, however many start at once', async () => {
     const { s3, send } = await connect();
     await Promise.all(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
-    const first = s3.requests.filter(({ key }) => key === 'a').map(({ operation, status }) => `${operation} ${status}`);
-    expect(first).toEqual(['HeadObject 404', 'PutObject 200', 'PutObject 412']);
-    expect(s3.requestsFor('PutObject')).toHaveLength(5);
+    const first = s3.requests
+      .filter(({ key }) => key.endsWith('-check'))
+      .map(({ operation, status }) => `${operation} ${status}`);
+    expect(first).toEqual(['PutObject 200', 'PutObject 412', 'DeleteObject 204']);
+    expect(s3.requestsFor('PutObject')).toHaveLength(4);
+  });
+
+  test('that refuses conditions gets each file once', async () => {
+    const { s3, send } = await connect({ conditions: 'refused' });
+    await Promise.all(['a', 'b'].map((name) => send(name, name)));
+    expect(s3.requestsFor('PutObject')).toHaveLength(2);
+  });
+
+  test('is not tested for trailers again after a restart', async () => {
+    const { s3, send, restart, operations } = await connect({ tls: true });
+    await send('a', 'a');
+    await send('b', MiB);
+    s3.requests.length = 0;
+    await (await restart()).send(uploadOf('c', MiB, { overwrite: true }));
+    expect(operations()).toEqual(['PutObject']);
+    expect(s3.requests[0].headers).toHaveProperty('x-amz-trailer');
+  });
+
+  test('that is replaced by a weaker one during a restart loses no object, and keeps the right bytes', async () => {
+    const { s3, send, restart } = await connect({ tls: true });
+    await send('a', 'earlier');
+    await send('b', MiB);
+    Object.assign(s3.options, { conditions: 'ignored', ignoresTrailers: true, ignoresMd5: true });
+    const destination = await restart();
+    expect(await destination.send(uploadOf('a', 'later'))).toBe('taken');
+    const upload = uploadOf('c', MiB);
+    await destination.send(upload);
+    expect(s3.objects.get('c')!.body.equals(upload.body)).toBe(true);
   });
 
   test('that refuses conditions keeps its checksums, however many files meet the refusal at once', async () => {
@@ -141,13 +171,13 @@ describe('a compatible store', () => {
     const { s3, send, restart } = await connect({ writeOnly: true }, { prefix: 'plant/{yyyy}/' });
     const checks = () => s3.requests.filter(({ key }) => key === 'plant/.file-replicator-check');
     await Promise.all(['a', 'b', 'c', 'd'].map((name) => send(name, name)));
-    expect(checks().map(({ status, bytes }) => `${status} ${bytes}`)).toEqual(['200 0', '412 0']);
-    expect(s3.requestsFor('PutObject')).toHaveLength(6);
+    expect(checks().map(({ status, bytes }) => `${status} ${bytes}`)).toEqual(['200 0', '412 0', '403 0']);
+    expect(s3.requestsFor('PutObject')).toHaveLength(4);
     await (await restart()).send(uploadOf('e', 'e'));
-    expect(checks()).toHaveLength(3);
+    expect(checks()).toHaveLength(4);
   });
 
-  test('that may be asked gets no object but the files', async () => {
+  test('that may be asked is left no object but the files', async () => {
     const { s3, send } = await connect({ conditions: 'ignored' }, SMALL_PARTS);
     await Promise.all([send('a', 100), send('b', 6 * MiB)]);
     expect(s3.checks.size).toBe(0);
@@ -158,7 +188,7 @@ describe('a compatible store', () => {
     s3.inject({ key: '.file-replicator-check', hold: true });
     const stop = new AbortController();
     const [first, second] = [send('a', 'a', { signal: stop.signal }), send('b', 'b')];
-    await expect.poll(() => s3.requestsFor('HeadObject').filter(({ status }) => status)).toHaveLength(2);
+    await expect.poll(() => s3.requests).not.toHaveLength(0);
     stop.abort(new Error('stopped'));
     await expect(first).rejects.toBe(stop.signal.reason);
     expect(await second).toHaveProperty('location');

@@ -4,7 +4,8 @@ import type { Range, Upload } from '../../engine/destination.ts';
 import type { BodySource } from '../../http/client.ts';
 import { bodyOf } from '../request-body.ts';
 import { inBackground } from '../../common/wait.ts';
-import { type PartLimits, type Parts, plan, saveParts, sendParts } from '../parts.ts';
+import { pieceSize } from '../checkpoints.ts';
+import { type Layout, layOut, type PartLimits, type Parts, plan, saveParts, sendParts } from '../parts.ts';
 import type { BlobRequest, Container, Headers } from './container.ts';
 import { hasCode } from './errors.ts';
 
@@ -36,8 +37,10 @@ export async function putBlocks(
   const inherited = new Set(parts.tags.filter(Boolean));
   // A first attempt hashes the file while its blocks are sent. A retry waits, since it may fail before the commit.
   const hashing = upload.checkpoint || upload.setbacks > 0 ? undefined : inBackground(upload.content.digest('md5'));
+  const recut = (layout: Layout, keep: number): Layout =>
+    layOut(BLOCK_LIMITS, upload.content.size, pieceSize(upload, BLOCK_LIMITS.minBytes, blockSizeBytes), layout, keep);
   for (;;) {
-    parts = await sendParts(upload, parts, maxConcurrentBlocks, (range) => stage(container, upload, range));
+    parts = await sendParts(upload, parts, maxConcurrentBlocks, (range) => stage(container, upload, range), recut);
     try {
       const md5 = await (hashing ?? upload.content.digest('md5'));
       if (await takenMeanwhile()) return 'taken';

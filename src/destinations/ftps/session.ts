@@ -19,10 +19,8 @@ import { FtpError, type FtpConnection } from './connection.ts';
 
 /** A server is silent while it hashes, and a larger file might keep it so past the time limit. */
 const HASH_LIMIT = 1024 ** 3;
-/** A write completes only once all of it is sent, so a slow link needs small writes to show progress. */
-const SMALL_WRITE = 32 * 1024;
 /** The server can work on one while the next is encrypted. */
-const USUAL_WRITE = 256 * 1024;
+const WRITE_BYTES = 256 * 1024;
 
 /** The server takes no upload that starts past the beginning. */
 export class CannotResume extends Error {}
@@ -159,11 +157,10 @@ export class FtpSession implements Session {
 }
 
 async function send(upload: Upload, range: Range, socket: TLSSocket): Promise<void> {
-  const step = upload.setbacks > 0 ? SMALL_WRITE : USUAL_WRITE;
   await upload.pump(async (chunk) => {
-    for (let offset = 0; offset < chunk.length; offset += step) {
+    for (let offset = 0; offset < chunk.length; offset += WRITE_BYTES) {
       await new Promise<void>((resolve, reject) =>
-        socket.write(chunk.subarray(offset, offset + step), (error) => (error ? reject(error) : resolve())),
+        socket.write(chunk.subarray(offset, offset + WRITE_BYTES), (error) => (error ? reject(error) : resolve())),
       );
       upload.alive();
     }

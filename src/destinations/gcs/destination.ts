@@ -2,12 +2,13 @@ import type { SecretReader } from '../../common/secret.ts';
 import type { GcsEgress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
 import type { Traffic } from '../../net/traffic.ts';
+import { exceedsOneRequest } from '../checkpoints.ts';
 import { ConditionCheck } from '../condition-check.ts';
 import { compareStored, type Found, isTaken, probeFinding, receiptOf, unusedName } from '../stored-object.ts';
 import { Bucket, objectIn, type StoredObject } from './bucket.ts';
 import { crc32cOf, insert } from './insert.ts';
 import { hasStatus, notFromGoogle, GcsError } from './errors.ts';
-import { cancel, CHUNK_UNIT, chunkSize, finish, NO_OBJECT, open, progressOf, type Session } from './session.ts';
+import { cancel, CHUNK_UNIT, finish, NO_OBJECT, open, progressOf, type Session } from './session.ts';
 import { tokenSource } from './token.ts';
 
 const MAX_NAME_BYTES = 1024;
@@ -94,7 +95,7 @@ export class GcsDestination implements Destination<Session> {
 
   private async write(upload: Upload<Session>, generation: string | undefined): Promise<StoredObject | 'taken'> {
     const { bucket } = this;
-    const inChunks = upload.content.size > chunkSize(this.settings.chunkBytes, upload);
+    const inChunks = exceedsOneRequest(upload, CHUNK_UNIT, this.settings.chunkBytes);
     if (generation === NO_OBJECT && (await this.seemsTaken(upload, inChunks))) return 'taken';
     if (!inChunks) return insert(bucket, upload, generation);
     return this.sendChunks(upload, await open(bucket, upload, generation), 0);
@@ -104,7 +105,7 @@ export class GcsDestination implements Destination<Session> {
   private sendChunks(upload: Upload<Session>, session: Session, held: number): Promise<StoredObject | 'taken'> {
     const unguarded = !upload.overwrite && this.checks?.session.passed === false;
     const takenMeanwhile = unguarded ? (): Promise<boolean> => this.seemsTaken(upload, true) : undefined;
-    return finish(this.bucket, upload, session, held, chunkSize(this.settings.chunkBytes, upload), takenMeanwhile);
+    return finish(this.bucket, upload, session, held, this.settings.chunkBytes, takenMeanwhile);
   }
 
   /** Looks first where the condition may be ignored, or is tested only after all chunks have crossed the link. */

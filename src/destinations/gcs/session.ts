@@ -1,7 +1,7 @@
 import { Fault, type Upload } from '../../engine/destination.ts';
 import type { HttpReply } from '../../http/client.ts';
 import { streamedBody } from '../request-body.ts';
-import { progressSaver, shrink } from '../checkpoints.ts';
+import { pieceSize, progressSaver } from '../checkpoints.ts';
 import { type Bucket, objectIn, RESUME_INCOMPLETE, type StoredObject } from './bucket.ts';
 import { crc32cOf } from './insert.ts';
 import { hasStatus, notFromGoogle, GcsError } from './errors.ts';
@@ -19,10 +19,6 @@ export const CHUNK_UNIT = 256 * 1024;
 export const NO_OBJECT = '0';
 /** A session that has failed, expired or been cancelled answers with these. */
 const GONE = [400, 404, 410, 499];
-
-export function chunkSize(chunkBytes: number, { setbacks }: Upload): number {
-  return shrink(chunkBytes / CHUNK_UNIT, setbacks, 1) * CHUNK_UNIT;
-}
 
 export async function open(bucket: Bucket, upload: Upload<Session>, generation: string | undefined): Promise<Session> {
   const { name, content, signal } = upload;
@@ -71,7 +67,7 @@ export async function finish(
   const { size } = content;
   const save = progressSaver(upload);
   for (let start = held; ;) {
-    const end = Math.min(size, start + chunkBytes);
+    const end = Math.min(size, start + pieceSize(upload, CHUNK_UNIT, chunkBytes));
     const headers = {
       'content-length': end - start,
       'content-range': `bytes ${end > start ? `${start}-${end - 1}` : '*'}/${size}`,

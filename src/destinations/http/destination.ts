@@ -4,15 +4,13 @@ import type { SecretReader } from '../../common/secret.ts';
 import type { HttpEgress } from '../../config/settings.ts';
 import { Fault, type Destination, type Receipt, type Upload } from '../../engine/destination.ts';
 import type { Traffic } from '../../net/traffic.ts';
-import { NameLocks } from '../name-lock.ts';
-import { PartFiles, type PartFile } from '../part-file.ts';
+import { remembered, type Memory } from '../memory.ts';
+import { LEAST_CHUNK_BYTES, PartFiles, type PartFile } from '../part-file.ts';
 import { Endpoint } from './endpoint.ts';
 import { isBusy, isGone, HttpError, succeeded } from './errors.ts';
 import { Remote, type Match, type Capabilities } from './remote.ts';
 import { Staged, Unsupported } from './staged.ts';
 import { sendWhole, type Unconfirmed } from './whole.ts';
-
-const MIN_CHUNK_BYTES = 64 * 1024;
 
 type Checkpoint = PartFile | Unconfirmed;
 
@@ -21,27 +19,29 @@ export class HttpDestination implements Destination<Checkpoint> {
   readonly address: string;
   readonly traffic: Traffic;
   private readonly endpoint: Endpoint;
-  private readonly capabilities: Capabilities = {};
-  private readonly locks = new NameLocks();
-  private readonly inRanges: PartFiles;
-  private readonly inOnePiece = new PartFiles(Number.MAX_SAFE_INTEGER, undefined, this.locks);
+  private readonly capabilities: Capabilities;
+  private readonly parts: PartFiles;
   /** Asked again after an outage, since the answer may have been a refusal or a portal's. */
   private webDav: Promise<boolean> | undefined;
 
   constructor(
     private readonly settings: HttpEgress,
     secrets: SecretReader,
+    memory?: Memory,
   ) {
     this.endpoint = new Endpoint(settings, secrets);
     this.address = this.endpoint.address;
     this.traffic = this.endpoint.traffic;
-    this.inRanges = new PartFiles(Math.max(MIN_CHUNK_BYTES, settings.chunkBytes), undefined, this.locks);
-    if (settings.method === 'POST' || !settings.resumable) this.capabilities.staging = false;
+    this.parts = new PartFiles(Math.max(LEAST_CHUNK_BYTES, settings.chunkBytes));
+    const mayStage = settings.method !== 'POST' && settings.resumable;
+    this.capabilities = mayStage
+      ? remembered<Capabilities>(memory, this.address, ['staging', 'ranges'])
+      : { staging: false };
   }
 
   get leastPieceBytes(): number {
     const { staging, ranges } = this.capabilities;
-    return staging === false || ranges === false ? Infinity : MIN_CHUNK_BYTES;
+    return staging === false || ranges === false ? Infinity : LEAST_CHUNK_BYTES;
   }
 
   locate(name: string): string {
@@ -77,7 +77,7 @@ export class HttpDestination implements Destination<Checkpoint> {
   async discard(checkpoint: Checkpoint, signal: AbortSignal): Promise<void> {
     if (!('path' in checkpoint)) return;
     const caller = { signal, alive: () => undefined };
-    await this.signedIn(signal, (remote) => this.inRanges.discard(checkpoint, caller, remote));
+    await this.signedIn(signal, (remote) => this.parts.discard(checkpoint, caller, remote));
   }
 
   probe(signal: AbortSignal): Promise<string> {
@@ -102,9 +102,8 @@ export class HttpDestination implements Destination<Checkpoint> {
     const proof = verify === 'size' ? verify : checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
     if (checkpoint && !('path' in checkpoint)) return sendWhole(remote, upload, checkpoint, { method, proof });
     if (this.capabilities.staging !== false && (checkpoint || (await this.canStage(remote, upload.name)))) {
-      const parts = this.capabilities.ranges === false ? this.inOnePiece : this.inRanges;
       const staged = new Staged(remote, upload, proof);
-      return (await parts.send(upload as Upload<PartFile>, upload.name, staged)) && staged.match;
+      return (await this.parts.send(upload as Upload<PartFile>, upload.name, staged)) && staged.match;
     }
     if (checkpoint) await remote.remove(checkpoint.path);
     return sendWhole(remote, upload, undefined, { method, proof });

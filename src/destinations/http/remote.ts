@@ -8,7 +8,7 @@ import { readBackDigest } from '../read-back.ts';
 import type { Ask, Details, Endpoint } from './endpoint.ts';
 import { answered, isBusy, isGone, HttpError, succeeded } from './errors.ts';
 
-/** What the server supports, as learned since the start. */
+/** What the server supports, as learned from its replies. */
 export interface Capabilities {
   /** A look-up has succeeded, so a later denial is an outage. */
   readable?: true;

@@ -32,7 +32,7 @@ export class Staged implements FileSystem {
     const lookup = length > 0 && this.remote.capabilities.ranges !== false ? await this.remote.head(path) : undefined;
     // Apache fills a gap before a range with zeros.
     const start = lookup?.is === 'present' && (lookup.size ?? 0) >= length ? length : 0;
-    return { start, append: (range) => this.append(path, range) };
+    return { start, whole: this.remote.capabilities.ranges === false, append: (range) => this.append(path, range) };
   }
 
   async matches(part: string): Promise<boolean> {

@@ -10,8 +10,10 @@ export const CHECKSUM_HEADERS = { crc32c: 'x-amz-checksum-crc32c', sha256: 'x-am
 
 export type ChecksumAlgorithm = keyof typeof CHECKSUM_HEADERS;
 
-/** What the store supports, as learned from real uploads. Undefined means not known yet. */
+/** What the store supports, as learned from its replies. Undefined means not known yet. */
 export interface Capabilities {
+  /** Where the store has sent us, if the settings name another region. */
+  region?: string;
   /** It checks and returns CRC32C and SHA-256 checksums. */
   checksums?: boolean;
   /** It reads a checksum that follows the body. */
@@ -23,6 +25,9 @@ export interface Capabilities {
   /** When it last returned no digest and refused a read back, on the monotonic clock. */
   unconfirmedAt?: number;
 }
+
+/** Not `conditions`: earlier objects depend on it, so each start tests it again. */
+export const REMEMBERED = ['region', 'checksums', 'trailers', 'refusesChecksums'] as const;
 
 const UNCONFIRMABLE_MS = 10 * 60_000;
 
@@ -40,12 +45,13 @@ export class Bucket {
     readonly settings: S3Egress,
     endpoint: Endpoint,
     readonly connection: Connection,
+    learned: Capabilities,
   ) {
     const { storageClass, kmsKeyId, sse = kmsKeyId && 'aws:kms' } = settings;
     this.amazon = endpoint.amazon;
     this.tls = endpoint.url.protocol === 'https:';
     this.algorithm = settings.checksumAlgorithm === 'SHA256' ? 'sha256' : 'crc32c';
-    this.capabilities = this.amazon ? { checksums: true, trailers: true, conditions: true } : {};
+    this.capabilities = this.amazon ? { checksums: true, trailers: true, conditions: true } : learned;
     this.objectHeaders = {
       'content-type': 'application/octet-stream',
       ...(storageClass && { 'x-amz-storage-class': storageClass }),

@@ -2,7 +2,8 @@ import { onAbort } from '../../common/wait.ts';
 import type { Upload } from '../../engine/destination.ts';
 import { cannotProtect, ConditionCheck } from '../condition-check.ts';
 import type { Bucket } from './bucket.ts';
-import { hasStatus, notFromS3 } from './errors.ts';
+import { removeCheckObject } from './check-object.ts';
+import { hasStatus, notFromS3, S3Error } from './errors.ts';
 import { sendRange } from './send-range.ts';
 
 export const IF_ABSENT = { 'if-none-match': '*' };
@@ -16,16 +17,24 @@ export class Conditions {
   private readonly onComplete: ConditionCheck;
   /** The multipart upload of the last check, until it is completed or aborted. */
   private openUploadId: string | undefined;
+  /** We have written the check's object, and have not tried to remove it. */
+  private wroteCheck = false;
 
   constructor(private readonly bucket: Bucket) {
     this.onPut = this.checkOf((empty) => this.putEmpty(empty));
     this.onComplete = this.checkOf((empty) => withGrace(empty.signal, (grace) => this.completeEmpty(empty, grace)));
   }
 
+  /** Learns from the check's empty object whether PutObject honours conditions and checksums. */
+  async test(upload: Upload): Promise<void> {
+    this.bucket.capabilities.conditions = await this.onPut.passes(upload);
+    if (this.wroteCheck) await removeCheckObject(this.bucket, upload);
+    this.wroteCheck = false;
+  }
+
   async requireOnPut(upload: Upload): Promise<void> {
-    const { capabilities } = this.bucket;
-    if (capabilities.conditions === false || !(await this.onPut.passes(upload))) throw cannotProtect('outage', LOOKING);
-    capabilities.conditions = true;
+    if (!(await this.onPut.passes(upload))) throw cannotProtect('outage', LOOKING);
+    this.bucket.capabilities.conditions = true;
   }
 
   /** Fails only this file, since files that need no multipart upload may still be safe to send. */
@@ -39,8 +48,19 @@ export class Conditions {
   }
 
   private async putEmpty(empty: Upload): Promise<void> {
-    const headers = { ...IF_ABSENT, ...this.bucket.objectHeaders };
-    await sendRange(this.bucket, empty, { ...NOTHING, operation: 'PutObject', headers });
+    const { bucket } = this;
+    const headers = { ...IF_ABSENT, ...bucket.objectHeaders };
+    const request = { ...NOTHING, operation: 'PutObject', headers } as const;
+    try {
+      await sendRange(bucket, empty, { ...request, algorithm: bucket.acceptedAlgorithm });
+    } catch (error) {
+      if (!(error instanceof S3Error && error.unsupported && bucket.acceptedAlgorithm)) throw error;
+      // If it was the condition that the store refused, this fails too.
+      await sendRange(bucket, empty, request);
+      bucket.capabilities.checksums = false;
+      bucket.capabilities.refusesChecksums = true;
+    }
+    this.wroteCheck = true;
   }
 
   /** No checkpoint records this upload, so opening and aborting it go on under `grace` after a stop. */
@@ -68,7 +88,7 @@ export class Conditions {
 
 /** A store that does not implement the condition fails the check, like one that ignores it. */
 function ignoreUnsupported(error: unknown): void {
-  if (!hasStatus(error, 501)) throw error;
+  if (!(error instanceof S3Error && error.unsupported)) throw error;
 }
 
 /** Runs `work` with a signal that aborts a little later than `signal`. */

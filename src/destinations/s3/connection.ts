@@ -36,6 +36,7 @@ export class Connection {
     readonly credentials: CredentialCache<AwsCredentials>,
     private readonly ca: Buffer | undefined,
     private readonly traffic: Traffic,
+    private readonly learned: { region?: string },
   ) {
     this.http = new HttpClient(endpoint.url, ca, traffic);
   }
@@ -100,6 +101,7 @@ export class Connection {
       this.http = new HttpClient(endpoint.url, this.ca, this.traffic);
     }
     this.endpoint = endpoint;
+    this.learned.region = endpoint.region;
   }
 }
 

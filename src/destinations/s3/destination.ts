@@ -5,8 +5,9 @@ import type { S3Egress } from '../../config/settings.ts';
 import { type Destination, Fault, type Receipt, type Upload } from '../../engine/destination.ts';
 import { Traffic } from '../../net/traffic.ts';
 import { cloudCredentials } from '../cloud-credentials.ts';
+import { remembered, type Memory } from '../memory.ts';
 import { needsParts } from '../parts.ts';
-import { Bucket, PART_LIMITS, type Proof } from './bucket.ts';
+import { Bucket, PART_LIMITS, REMEMBERED, type Capabilities, type Proof } from './bucket.ts';
 import { Conditions } from './conditions.ts';
 import { Connection, resolveEndpoint } from './connection.ts';
 import { DEFAULT_REGION, type Endpoint, pathStyle } from './endpoint.ts';
@@ -17,9 +18,18 @@ import { ObjectWriter } from './put-object.ts';
 const MAX_KEY_BYTES = 1024;
 
 /** Makes no request, and leaves the SDK unloaded until the first upload that needs it. */
-export async function createS3Destination(settings: S3Egress, credentials: AwsCredentialSource): Promise<Destination> {
+export async function createS3Destination(
+  settings: S3Egress,
+  credentials: AwsCredentialSource,
+  memory?: Memory,
+): Promise<Destination> {
   const caFile = process.env.AWS_CA_BUNDLE;
-  return new S3Destination(settings, cloudCredentials('AWS', credentials), caFile ? await readFile(caFile) : undefined);
+  return new S3Destination(
+    settings,
+    cloudCredentials('AWS', credentials),
+    caFile ? await readFile(caFile) : undefined,
+    memory,
+  );
 }
 
 interface Opened {
@@ -32,6 +42,7 @@ class S3Destination implements Destination<Checkpoint> {
   readonly address: string;
   readonly traffic = new Traffic();
   readonly leastPieceBytes = PART_LIMITS.minBytes;
+  private readonly learned: Capabilities;
   private resolving: Promise<Endpoint> | undefined;
   private opened: Opened | undefined;
 
@@ -39,9 +50,11 @@ class S3Destination implements Destination<Checkpoint> {
     private readonly settings: S3Egress,
     private readonly credentials: CredentialCache<AwsCredentials>,
     private readonly ca: Buffer | undefined,
+    memory: Memory | undefined,
   ) {
-    const { endpointUrl, bucket } = settings;
+    const { endpointUrl, bucket, region = '', checksumAlgorithm } = settings;
     this.address = endpointUrl ? pathStyle(endpointUrl, bucket, DEFAULT_REGION).url.href : `s3://${bucket}`;
+    this.learned = remembered<Capabilities>(memory, `${this.address} ${region} ${checksumAlgorithm}`, REMEMBERED);
   }
 
   async send(upload: Upload<Checkpoint>): Promise<Receipt | 'taken'> {
@@ -94,11 +107,13 @@ class S3Destination implements Destination<Checkpoint> {
   }
 
   private async open(): Promise<Opened> {
-    const { settings } = this;
-    const endpoint = await (this.resolving ??= resolveEndpoint(settings).finally(() => (this.resolving = undefined)));
+    const { settings, learned } = this;
+    const endpoint = await (this.resolving ??= resolveEndpoint(settings, learned.region).finally(
+      () => (this.resolving = undefined),
+    ));
     if (this.opened) return this.opened;
-    const connection = new Connection(settings, endpoint, this.credentials, this.ca, this.traffic);
-    const bucket = new Bucket(settings, endpoint, connection);
+    const connection = new Connection(settings, endpoint, this.credentials, this.ca, this.traffic, learned);
+    const bucket = new Bucket(settings, endpoint, connection, learned);
     const conditions = new Conditions(bucket);
     return (this.opened = { bucket, conditions, writer: new ObjectWriter(bucket, conditions) });
   }

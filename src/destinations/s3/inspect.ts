@@ -75,12 +75,18 @@ function cannotConfirm(): Fault {
   return new Fault('outage', `The store returns no checksum and refuses a read back: ${advice}`, { denied: true });
 }
 
+/** Tries each size that `pieceSize` can give, where it makes as many parts as the ETag names. */
 async function isOurMultipartEtag({ settings }: Bucket, { content }: Upload, etag: string): Promise<boolean> {
-  const ranges = rangesOf(layOut(PART_LIMITS, content.size, settings.multipart.partSizeBytes), content.size);
-  if (!etag.endsWith(`-${ranges.length}`)) return false;
-  const md5 = createHash('md5');
-  for (const range of ranges) md5.update(await content.digest('md5', range));
-  return etag.startsWith(md5.digest('hex'));
+  const sizes = [settings.multipart.partSizeBytes];
+  for (let bytes = PART_LIMITS.minBytes; bytes < settings.multipart.partSizeBytes; bytes *= 2) sizes.push(bytes);
+  for (const bytes of sizes) {
+    const ranges = rangesOf(layOut(PART_LIMITS, content.size, bytes), content.size);
+    if (!etag.endsWith(`-${ranges.length}`)) continue;
+    const md5 = createHash('md5');
+    for (const range of ranges) md5.update(await content.digest('md5', range));
+    if (etag.startsWith(md5.digest('hex'))) return true;
+  }
+  return false;
 }
 
 async function readBack(bucket: Bucket, upload: Upload): Promise<Comparison> {

@@ -1,15 +1,19 @@
 import { messageOf } from '../../common/errors.ts';
 import { log } from '../../common/log.ts';
-import { Fault, type Upload } from '../../engine/destination.ts';
+import type { Upload } from '../../engine/destination.ts';
 import { Trial, type Bucket, type Proof } from './bucket.ts';
 import { type Conditions, IF_ABSENT } from './conditions.ts';
 import { confirmByReading, head } from './inspect.ts';
 import { hasStatus, Mismatch, S3Error } from './errors.ts';
 import { sendRange } from './send-range.ts';
 
-/** Sends files that fit one request, and learns from the first of them what the store does. */
+const RETEST_MS = 10 * 60_000;
+
+/** Sends files that fit one request, and has the store tested along with the first of them. */
 export class ObjectWriter {
   private readonly trial = new Trial();
+  /** On the monotonic clock. A test that failed is not repeated for each file. */
+  private nextTestAt = 0;
 
   constructor(
     private readonly bucket: Bucket,
@@ -17,13 +21,27 @@ export class ObjectWriter {
   ) {}
 
   write(upload: Upload): Promise<Proof | 'taken'> {
-    const { checksums, conditions } = this.bucket.capabilities;
-    if (checksums !== undefined && (conditions !== undefined || upload.overwrite)) return this.put(upload, false);
-    // Uploads that stop waiting before the trial ends look the name up first, and send an MD5 too.
-    return this.trial.running?.then(() => this.put(upload, false)) ?? this.trial.run(this.put(upload, true));
+    const { conditions, checksums } = this.bucket.capabilities;
+    const isKnown = conditions !== undefined || (upload.overwrite && checksums !== undefined);
+    const mayTest = !isKnown && !this.trial.running && performance.now() >= this.nextTestAt;
+    const testing = mayTest ? this.trial.run(this.test(upload)) : undefined;
+    // Uploads that stop waiting before the test ends look the name up first, and send an MD5 too.
+    const writing = this.trial.running?.then(() => this.put(upload)) ?? this.put(upload);
+    return testing ? writing.finally(() => testing) : writing;
   }
 
-  private async put(upload: Upload, isFirst: boolean): Promise<Proof | 'taken'> {
+  private async test(upload: Upload): Promise<void> {
+    try {
+      await this.conditions.test(upload);
+    } catch (error) {
+      // The file's own requests will report an outage.
+      log.debug(`Could not learn whether the store honours If-None-Match: ${messageOf(error)}`);
+      const refused = error instanceof Error && error.cause instanceof S3Error && error.cause.status < 500;
+      if (refused) this.nextTestAt = performance.now() + RETEST_MS;
+    }
+  }
+
+  private async put(upload: Upload): Promise<Proof | 'taken'> {
     const { capabilities } = this.bucket;
     const guarded = !upload.overwrite;
     if ((guarded && !capabilities.conditions) || this.bucket.unconfirmable) {
@@ -35,9 +53,7 @@ export class ObjectWriter {
     const conditional = guarded && capabilities.conditions !== false;
     const { acceptedAlgorithm } = this.bucket;
     try {
-      const outcome = await this.send(upload, conditional ? IF_ABSENT : {});
-      if (isFirst && guarded && capabilities.conditions === undefined) await this.tryCondition(upload);
-      return outcome;
+      return await this.send(upload, conditional ? IF_ABSENT : {});
     } catch (error) {
       // Our own damaged object must not stay under the file's name.
       if (error instanceof Mismatch) return this.send(upload, conditional ? { 'if-match': `"${error.etag}"` } : {});
@@ -45,7 +61,9 @@ export class ObjectWriter {
       // A concurrent upload may have disabled the feature already, and then no other must be disabled.
       const learned =
         (conditional && capabilities.conditions === false) || acceptedAlgorithm !== this.bucket.acceptedAlgorithm;
-      if (learned || this.disableFeature(error, upload)) return this.put(upload, isFirst);
+      if (learned || this.disableFeature(error, upload)) return this.put(upload);
+      // What is remembered may be of another store that had this address.
+      if (!this.bucket.amazon) capabilities.checksums = undefined;
       throw error;
     }
   }
@@ -64,20 +82,6 @@ export class ObjectWriter {
       if (!hasStatus(error, 412)) throw error;
       if (condition === IF_ABSENT) bucket.capabilities.conditions = true;
       return 'taken';
-    }
-  }
-
-  /**
-   * Tests If-None-Match by sending the file that we just stored again. A store that ignores it only rewrites the same
-   * bytes.
-   */
-  private async tryCondition(upload: Upload): Promise<void> {
-    try {
-      if ((await this.send(upload, IF_ABSENT)) !== 'taken') this.bucket.capabilities.conditions ??= false;
-    } catch (error) {
-      if (!upload.signal.aborted && !(error instanceof Fault && error.kind === 'outage')) throw error;
-      // The file is delivered all the same, and the next one will try again.
-      log.debug(`Could not learn whether the store honours If-None-Match: ${messageOf(error)}`);
     }
   }
 

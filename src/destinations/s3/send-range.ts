@@ -2,8 +2,10 @@ import { hash } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
 import { type Algorithm, type Range, type Upload } from '../../engine/destination.ts';
 import type { BodySource, HttpReply } from '../../http/client.ts';
+import { checkUpload } from '../condition-check.ts';
 import { BUFFERED_BYTES, bufferedBody, streamedBody, fitsOneWrite } from '../request-body.ts';
 import { bareEtag, type Bucket, CHECKSUM_HEADERS, type ChecksumAlgorithm, type Proof, proofOf } from './bucket.ts';
+import { removeCheckObject } from './check-object.ts';
 import { hasStatus, Mismatch, notFromS3 } from './errors.ts';
 
 /** A PutObject or an UploadPart. */
@@ -25,6 +27,7 @@ export interface Acknowledgement {
 
 /** A body with a trailer is one aws-chunked chunk, and MinIO takes none larger. */
 const MAX_CHUNK_BYTES = 16 * 1024 * 1024;
+const TRAILER_REFUSED = [400, 403, 411, 501];
 const TRAILER = CHECKSUM_HEADERS.crc32c;
 
 /** Sends a range of the file with the cheapest digests that the store will check, and compares what comes back. */
@@ -39,27 +42,33 @@ export function sendRange(bucket: Bucket, upload: Upload, request: RangeRequest)
 
 async function withTrailerIfRead(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
   const { capabilities, trailerTrial } = bucket;
-  if (capabilities.trailers === undefined) {
-    const tried = trailerTrial.running ? undefined : await trailerTrial.run(tryTrailer(bucket, upload, request));
-    if (tried) return tried;
-    await trailerTrial.running;
-  }
-  return capabilities.trailers ? withTrailer(bucket, upload, request) : withHeader(bucket, upload, request, true);
+  if (capabilities.trailers === undefined)
+    await (trailerTrial.running ?? trailerTrial.run(testTrailer(bucket, upload)));
+  if (!capabilities.trailers) return withHeader(bucket, upload, request, true);
+  // What is remembered may be of another store that had this address, so any doubt has it tested again.
+  const doubt = (): void => void (bucket.amazon || (capabilities.trailers = undefined));
+  const acknowledgement = await withTrailer(bucket, upload, request).catch((error: unknown) => {
+    if (error instanceof Mismatch || hasStatus(error, ...TRAILER_REFUSED)) doubt();
+    throw error;
+  });
+  if (!acknowledgement.checksum) doubt();
+  return acknowledgement;
 }
 
 /**
- * Tests whether the store reads trailers. Content-MD5 makes one that would store the chunk framing refuse the body
- * instead. Undefined if it is refused.
+ * Tests on an empty object whether the store reads trailers. Content-MD5 makes one that would store the chunk framing
+ * refuse the body instead.
  */
-async function tryTrailer(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement | undefined> {
-  const md5 = await upload.content.digest('md5', request.range);
-  const headers = { ...request.headers, 'content-md5': md5.toString('base64') };
-  const acknowledgement = await withTrailer(bucket, upload, { ...request, headers }).catch((error: unknown) => {
-    if (!hasStatus(error, 400, 403, 411, 501)) throw error;
+async function testTrailer(bucket: Bucket, upload: Upload): Promise<void> {
+  const headers = { ...bucket.objectHeaders, 'content-md5': hash('md5', '', 'base64') };
+  const request = { operation: 'PutObject', range: { start: 0, end: 0 }, headers, algorithm: 'crc32c' } as const;
+  const empty = checkUpload(bucket.settings.prefix, upload);
+  const acknowledgement = await withTrailer(bucket, empty, request).catch((error: unknown) => {
+    if (!(error instanceof Mismatch || hasStatus(error, ...TRAILER_REFUSED))) throw error;
     return undefined;
   });
   bucket.capabilities.trailers = acknowledgement?.checksum !== undefined;
-  return acknowledgement;
+  if (acknowledgement) await removeCheckObject(bucket, upload);
 }
 
 async function withHeader(
@@ -99,8 +108,9 @@ async function withHeader(
 async function withTrailer(bucket: Bucket, upload: Upload, request: RangeRequest): Promise<Acknowledgement> {
   const { range } = request;
   const size = range.end - range.start;
-  const opening = Buffer.from(`${size.toString(16)}\r\n`);
-  const closing = (crc: Buffer): Buffer => Buffer.from(`\r\n0\r\n${TRAILER}:${crc.toString('base64')}\r\n\r\n`);
+  // An empty body has no chunk but the closing one.
+  const [opening, ending] = size > 0 ? [Buffer.from(`${size.toString(16)}\r\n`), '\r\n'] : [Buffer.alloc(0), ''];
+  const closing = (crc: Buffer): Buffer => Buffer.from(`${ending}0\r\n${TRAILER}:${crc.toString('base64')}\r\n\r\n`);
   const headers = {
     ...request.headers,
     'content-encoding': 'aws-chunked',
@@ -111,8 +121,10 @@ async function withTrailer(bucket: Bucket, upload: Upload, request: RangeRequest
     'x-amz-trailer': TRAILER,
   };
   const reply = await put(bucket, upload, request, headers, async (write) => {
-    await write(opening);
-    await streamedBody(upload, range)(write);
+    if (size > 0) {
+      await write(opening);
+      await streamedBody(upload, range)(write);
+    }
     await write(closing(await upload.content.digest('crc32c', range)));
   });
   return acknowledge(upload, request, reply, await upload.content.digest('crc32c', range));

@@ -8,6 +8,7 @@ import type { CredentialCache } from '../../common/credential-cache.ts';
 import { HOST_KEY } from '../../config/file-server.ts';
 import type { SftpEgress } from '../../config/settings.ts';
 import { Fault } from '../../engine/destination.ts';
+import type { AddressOrder } from '../../net/connect.ts';
 import type { Track } from '../../net/traffic.ts';
 import type { Caller, Connection } from '../pool.ts';
 
@@ -53,6 +54,11 @@ export class SftpConnection implements Connection {
     return this.sftp._isOpenSSH && 'fsync@openssh.com' in this.sftp._extensions;
   }
 
+  /** OpenSSH's own server finishes each request before it reads the next, whatever files they are about. */
+  get answersInTurn(): boolean {
+    return this.renameIsExclusive;
+  }
+
   /** Requests queue behind one another, so any reply counts as progress for every caller. */
   replied(): void {
     if (performance.now() - this.aliveAt < ALIVE_INTERVAL_MS) return;
@@ -68,6 +74,7 @@ export class SftpConnection implements Connection {
 export async function connect(
   settings: SftpEgress,
   login: CredentialCache<Login>,
+  addresses: AddressOrder,
   signal: AbortSignal,
   track: Track,
 ): Promise<SftpConnection> {
@@ -79,8 +86,8 @@ export async function connect(
   try {
     const privateKey = await keyOf(settings, credentials);
     signal.throwIfAborted();
-    const sock = (socket = createConnection({ host, port, noDelay: true, signal }));
-    track(sock);
+    const sock = (socket = createConnection({ host, port, noDelay: true, lookup: addresses.lookup, signal }));
+    track(addresses.learnFrom(sock));
     coalesceWrites(sock);
     return await new Promise((resolve, reject) => {
       client.on('error', reject).on('close', () => reject(new Error('The server closed the connection')));

@@ -1,9 +1,11 @@
 import { egressSecret, type SecretReader } from '../../common/secret.ts';
 import type { SftpEgress } from '../../config/settings.ts';
+import { AddressOrder } from '../../net/connect.ts';
 import { FileServerDestination } from '../file-server.ts';
 import { Pool } from '../pool.ts';
 import { connect } from './connection.ts';
 import { SftpSession } from './session.ts';
+import { RequestWindow } from './window.ts';
 
 /** Files share connections. There are several because OpenSSH serves each one's requests, flushes too, in turn. */
 const LIMITS = { connections: 4, usersEach: Infinity };
@@ -16,8 +18,9 @@ export function createSftpDestination(settings: SftpEgress, secrets: SecretReade
     ],
     optional: ['passphrase'],
   });
-  const pool = new Pool((signal, track) => connect(settings, login, signal, track), LIMITS);
-  const shared = { fsync: settings.fsync, sessions: 0 };
+  const addresses = new AddressOrder();
+  const pool = new Pool((signal, track) => connect(settings, login, addresses, signal, track), LIMITS);
+  const shared = { fsync: settings.fsync, sessions: 0, window: new RequestWindow() };
   return new FileServerDestination(settings, {
     traffic: pool.traffic,
     session: (caller, work) =>

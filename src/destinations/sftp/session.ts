@@ -11,7 +11,6 @@ import {
   type Session,
   type Origin,
 } from '../file-server.ts';
-import { shrink } from '../checkpoints.ts';
 import type { LockDirectories } from '../name-lock.ts';
 import { inBackground } from '../../common/wait.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
@@ -21,10 +20,8 @@ import type { SftpConnection } from './connection.ts';
 import { SftpLocks } from './locks.ts';
 import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, SftpError, Requests, unless, type Done } from './requests.ts';
 import { collectGarbageAfter } from './collect-garbage.ts';
+import type { RequestWindow } from './window.ts';
 
-/** Shared out among the files under way. */
-const BYTES_IN_FLIGHT = 4 * 1024 * 1024;
-const MIN_BYTES_IN_FLIGHT = 64 * 1024;
 /** SSH lets no more than this travel on one connection, so the rest would only wait in memory. */
 const WINDOW_BYTES = 2 * 1024 * 1024;
 /** Every server takes requests of this size. */
@@ -32,10 +29,15 @@ const SMALL_REQUEST = 31 * 1024;
 const [READ, WRITE, CREATE, TRUNCATE] = [0x01, 0x02, 0x08, 0x10];
 
 export class SftpSession extends Requests implements Session {
+  /** What verifying the part needs first, asked for along with its last writes. */
+  private ahead:
+    | { readonly path: string; readonly size: Promise<number | undefined>; readonly handle?: Promise<Buffer> }
+    | undefined;
+
   constructor(
     connection: SftpConnection,
     caller: Caller,
-    private readonly shared: { readonly fsync: boolean; readonly sessions: number },
+    private readonly shared: { readonly fsync: boolean; readonly sessions: number; readonly window: RequestWindow },
   ) {
     super(connection, caller);
   }
@@ -45,6 +47,7 @@ export class SftpSession extends Requests implements Session {
   }
 
   async sizeOf(path: string): Promise<number | undefined> {
+    if (this.ahead?.path === path) return this.ahead.size;
     const stats = await this.ask<Stats>('look at', path, (done) => this.sftp.lstat(path, done)).catch(unless(MISSING));
     // A directory or a link takes the name, and equals no content.
     return stats && (stats.isDirectory() || stats.isSymbolicLink() ? -1 : stats.size);
@@ -61,7 +64,12 @@ export class SftpSession extends Requests implements Session {
       handle = await this.openHandle(path, flags, attributes);
     }
     // Some servers ignore the mode in an open, and it does nothing to a file that is there already.
-    if (isPrivate(upload)) await accepted(this.ask('protect', path, (done) => this.sftp.fchmod(handle, PRIVATE, done)));
+    if (isPrivate(upload)) {
+      const protecting = inBackground(
+        accepted(this.ask('protect', path, (done) => this.sftp.fchmod(handle, PRIVATE, done))),
+      );
+      if (!this.connection.answersInTurn) await protecting;
+    }
     return { start, append: (range) => this.append(upload, path, handle, range).catch(asNoSpace) };
   }
 
@@ -107,7 +115,8 @@ export class SftpSession extends Requests implements Session {
         const { bytes, depth } = this.pipeline(upload);
         while (writes.length >= depth) await writes.shift();
         const length = Math.min(bytes, chunk.length - offset);
-        writes.push(this.ask('write', path, (done) => this.sftp.write(handle, chunk, offset, length, position, done)));
+        const write = this.ask('write', path, (done) => this.sftp.write(handle, chunk, offset, length, position, done));
+        writes.push(inBackground(write.then(() => this.shared.window.answered(length))));
         offset += length;
         position += length;
         collectGarbageAfter(length);
@@ -116,13 +125,19 @@ export class SftpSession extends Requests implements Session {
     // A server takes the requests for one file in order, so these need not wait for the writes.
     if (this.shared.fsync)
       writes.push(this.extension('flush', path, (done) => this.sftp.ext_openssh_fsync(handle, done)));
-    if (range.end === upload.content.size) writes.push(this.closeHandle(path, handle));
+    if (range.end === upload.content.size) {
+      writes.push(this.closeHandle(path, handle));
+      if (this.connection.answersInTurn && upload.verify !== 'none') {
+        const size = inBackground(this.sizeOf(path));
+        this.ahead = { path, size, ...(upload.verify === 'checksum' && { handle: this.openHandle(path, READ) }) };
+      }
+    }
     await Promise.all(writes);
   }
 
   private async download(upload: Upload, path: string, write: Write): Promise<void> {
     const { size } = upload.content;
-    const handle = await this.openHandle(path, READ);
+    const handle = await ((this.ahead?.path === path && this.ahead.handle) || this.openHandle(path, READ));
     const reads: Promise<Buffer>[] = [];
     const spare: Buffer[] = [];
     for (let position = 0; position < size || reads.length > 0;) {
@@ -138,6 +153,7 @@ export class SftpSession extends Requests implements Session {
         position += length;
       } else {
         const chunk = await (reads.shift() as Promise<Buffer>);
+        this.shared.window.answered(chunk.length);
         await write(chunk);
         spare[0] = chunk;
         collectGarbageAfter(chunk.length);
@@ -156,12 +172,10 @@ export class SftpSession extends Requests implements Session {
     return buffer.subarray(0, filled);
   }
 
-  /** The size of a request, and how many may be unanswered. A capped or poor link gets small ones. */
-  private pipeline({ paced, setbacks }: Upload): { bytes: number; depth: number } {
-    const allowed = shrink(paced ? BYTES_IN_FLIGHT / 4 : BYTES_IN_FLIGHT, setbacks, MIN_BYTES_IN_FLIGHT);
-    const share = Math.min(WINDOW_BYTES, allowed / this.shared.sessions);
-    const wanted =
-      paced || setbacks > 0 ? SMALL_REQUEST : Math.max(SMALL_REQUEST, 2 ** Math.floor(Math.log2(share / 2)));
+  /** The size of a request, and how many may be unanswered. The files under way share the window. */
+  private pipeline({ paced }: Upload): { bytes: number; depth: number } {
+    const share = Math.min(WINDOW_BYTES, this.shared.window.bytes / this.shared.sessions);
+    const wanted = paced ? SMALL_REQUEST : Math.max(SMALL_REQUEST, 2 ** Math.floor(Math.log2(share / 2)));
     const bytes = Math.min(wanted, this.connection.requestBytes);
     return { bytes, depth: Math.ceil(share / bytes) };
   }

@@ -85,7 +85,7 @@ export class Bucket {
         return this.get(call);
       case 'DeleteObject':
         if (this.behaviour.writeOnly) throw new Refusal(403, 'AccessDenied', 'Access Denied');
-        this.objects.delete(call.key);
+        this.holderOf(call.key).delete(call.key);
         return { status: 204 };
       default:
         throw new Refusal(501, 'NotImplemented');

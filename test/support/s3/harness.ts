@@ -37,9 +37,11 @@ export async function connect(
   const s3 = await startS3(options);
   onTestFinished(s3.close);
   stubEnv({ AWS_CA_BUNDLE: s3.caFile });
+  const known = new Map();
+  const memory = { get: (key) => known.get(key), put: (key, value) => known.set(key, structuredClone(value)) };
   /** Another destination, as after a restart. */
   const restart = async () => {
-    const destination = await createS3Destination(s3Egress({ endpointUrl: s3.url, ...egress }), credentials);
+    const destination = await createS3Destination(s3Egress({ endpointUrl: s3.url, ...egress }), credentials, memory);
     onTestFinished(() => destination.close());
     return destination;
   };
@@ -80,6 +82,8 @@ export function uploadOf(name: string, data: string | Buffer | number, overrides
     verify: 'checksum' as const,
     checkpoint: undefined as unknown,
     setbacks: 0,
+    pieceBytes: undefined as number | undefined,
+    piecesAtOnce: (_bytes: number) => Infinity,
     paced: false,
     signal: new AbortController().signal,
     async pump(write: (chunk: Buffer) => unknown, { start, end } = whole) {

@@ -68,7 +68,9 @@ export async function startS3(given: S3Options = {}) {
   const now = () => Date.now() + options.clockOffsetMs;
 
   async function answer(request: IncomingMessage, logged: LoggedRequest): Promise<Reply | undefined> {
-    const fault = [...injections].find((injection) => matches(injection, logged));
+    // A fault that is meant for a file is not used up by the test of the store.
+    const spared = (injection) => isCheck(logged) && !injection.key && injection.times !== Infinity;
+    const fault = [...injections].find((injection) => matches(injection, logged) && !spared(injection));
     if (fault && --fault.times === 0) injections.delete(fault);
 
     const chunks: Buffer[] = [];
@@ -136,7 +138,8 @@ export async function startS3(given: S3Options = {}) {
     uploads: bucket.uploads,
     put: bucket.put.bind(bucket),
     connections: () => connections,
-    requestsFor: (operation: string) => requests.filter((request) => request.operation === operation),
+    requestsFor: (operation: string) =>
+      requests.filter((request) => request.operation === operation && !isCheck(request)),
     /** Returns the function that clears the injection and releases what it holds. */
     inject(injection: Injection) {
       let release: () => void;
@@ -155,6 +158,10 @@ export async function startS3(given: S3Options = {}) {
       if (directory) await rm(directory, { recursive: true, force: true });
     },
   };
+}
+
+function isCheck({ operation, key }: { operation: string; key: string }) {
+  return /^(Put|Delete)Object$/.test(operation) && key.endsWith('.file-replicator-check');
 }
 
 function matches(injection: Injection, request: LoggedRequest) {

@@ -10,6 +10,8 @@ import { pull, type Delivery } from './pull.ts';
 
 const CREDENTIALS = { anyOf: [['username', 'password'], ['token'], ['nkeySeed'], ['creds']] } as const;
 const ANSWER_MS = 5000;
+/** Several round trips, after an address that stays silent. */
+const CONNECT_MS = 20_000;
 const PING_MS = 10_000;
 /** Room for what the server counts beside a payload. */
 const FRAMING_BYTES = 8192;
@@ -101,7 +103,7 @@ async function open(settings: NatsSettings, secrets: SecretReader): Promise<Nats
     servers,
     name: COMPONENT_NAME,
     reconnect: false,
-    timeout: ANSWER_MS,
+    timeout: CONNECT_MS,
     pingInterval: PING_MS,
     user: username,
     pass: password,
