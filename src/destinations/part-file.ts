@@ -45,7 +45,7 @@ export interface PartWriter {
   readonly start: number;
   /** The destination cannot append, so the whole file is sent as one range. */
   readonly whole?: boolean;
-  /** No link is in the way, so every chunk is of the largest size. */
+  /** No rate is measured here, so chunks are of the largest size unless attempts fail, as on a poor share. */
   readonly local?: boolean;
   /** Pumps a range of the content, and resolves once it is acknowledged. An empty file is one empty range. */
   append(range: Range): Promise<void>;
@@ -141,9 +141,13 @@ export class PartFiles {
     }
   }
 
-  private nextChunkBytes({ pieceBytes }: Upload, { whole, local, start }: PartWriter, position: number): number {
+  private nextChunkBytes(
+    { pieceBytes, setbacks }: Upload,
+    { whole, local, start }: PartWriter,
+    position: number,
+  ): number {
     if (whole) return Infinity;
-    const wanted = local ? Infinity : (pieceBytes ?? FIRST_CHUNK_BYTES + position - start);
+    const wanted = local && setbacks === 0 ? Infinity : (pieceBytes ?? FIRST_CHUNK_BYTES + position - start);
     return Math.min(this.chunkBytes, Math.max(LEAST_CHUNK_BYTES, Math.floor(wanted)));
   }
 

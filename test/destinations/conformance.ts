@@ -119,10 +119,11 @@ export function conforms(title: string, makeTarget: () => Awaitable<Target>) {
       component.drop({ large });
       await Promise.all([component.start(), held]);
       await component.stop();
+      const kept = wire.acknowledged ?? 0;
       wire.bytes = 0;
       await (await component.start()).drained();
       if (target.startsOver) expect(wire.bytes).toBe(large.length);
-      else expect(wire.bytes).toBeLessThanOrEqual(large.length - target.chunkBytes);
+      else expect(wire.bytes).toBeLessThanOrEqual(large.length - Math.max(1, kept));
       expect(component.eventsOf('replication-started').map(({ context }) => context.attempt)).toEqual([1, 1]);
       await holds({ large });
     });

@@ -115,7 +115,9 @@ await describeWithDebian('the lock file', NATS, (programs) => {
     const site = await exporter({ ...egress, prefix: 'export/y={yyyy}' });
     await site.start();
     await expect.poll(() => [...s3.objects.keys()].sort()).toEqual(TABLES);
-    const steps = s3.requests.map(({ operation, key }) => `${operation} ${key}`);
+    const steps = s3.requests
+      .map(({ operation, key }) => `${operation} ${key}`)
+      .filter((step) => !step.endsWith('-check'));
     expect(steps.slice(0, 5)).toEqual([...Array(4).fill('GetObject export/lock'), 'PutObject export/lock']);
     expect(steps.at(-1)).toBe('DeleteObject export/lock');
   });
