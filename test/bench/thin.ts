@@ -43,6 +43,7 @@ const LOADS: Record<keyof typeof LINKS, Record<string, [number, number]>> = {
 
 const toS3 = (shape: Shape, files: number, fileSize: number): Row => ({ shape, protocol: 's3', files, fileSize });
 const DROPPING = { ...LINKS['1m'], dropouts: { upMs: 10_000, downMs: 5000 } };
+const RESETTING = { ...LINKS['1m'], dropouts: { upMs: 15_000, downMs: 2000, resets: true } };
 
 export const THIN_ROWS: Record<string, Row> = {
   ...Object.fromEntries(
@@ -58,6 +59,7 @@ export const THIN_ROWS: Record<string, Row> = {
   'thin-loss': toS3({ ...LINKS['1m'], loss: 0.05, seed: 1 }, 14, 300e3),
   'thin-dropouts-s3': toS3(DROPPING, 2, 1.5e6),
   'thin-dropouts-sftp': { ...toS3(DROPPING, 2, 1.5e6), protocol: 'sftp' },
+  'thin-dropouts-resets': { ...toS3(RESETTING, 1, 2e6), protocol: 'sftp' },
   'thin-allowance-tiny': { ...toS3(LINKS['1m'], 600, 200), allowance: true },
   'thin-allowance-medium': { ...toS3(LINKS['1m'], 8, 300e3), allowance: true },
   'thin-allowance-sftp': { ...toS3(LINKS['1m'], 100, 200), protocol: 'sftp', allowance: true },
@@ -91,6 +93,7 @@ export function describeShape({ bitsPerSecond: rate, roundTripMs, loss, dropouts
     `${roundTripMs} ms`,
     ...(loss ? [`${100 * loss}% loss`] : []),
     ...(dropouts ? [`out for ${dropouts.downMs / 1000} s after each ${dropouts.upMs / 1000} s`] : []),
+    ...(dropouts?.resets ? ['which ends every connection'] : []),
   ].join(', ');
 }
 
@@ -139,8 +142,7 @@ async function measureClient(row: Row, name: keyof typeof CLIENTS, directory: st
     const secondsEach = (8 * row.fileSize) / row.shape.bitsPerSecond;
     const first = (arrivals[0]! - startedAt) / 1000;
     const { code } = await client.exited;
-    if (code || (name === 'file-replicator' && whole < row.files))
-      console.log(`${name}: ${client.output().slice(-1500)}`);
+    if (client.output() && (code || whole < row.files)) console.log(`${name}: ${client.output().slice(-1500)}`);
     return {
       client: name,
       files: `${whole}/${row.files}`,

@@ -16,8 +16,8 @@ export interface Shape {
   /** The share of packets lost in each direction. `seed` decides which. */
   loss?: number;
   seed?: number;
-  /** The link works and fails in turn, from its first packet on. */
-  dropouts?: { upMs: number; downMs: number };
+  /** The link works and fails in turn, from its first packet on. With `resets`, no connection outlives a dropout. */
+  dropouts?: { upMs: number; downMs: number; resets?: boolean };
 }
 
 /** Bytes of IP packets from the client (`up`) and to it: those that were sent, and those of them that arrived. */

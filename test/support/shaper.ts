@@ -39,6 +39,22 @@ function makeHost(...setup: string[]) {
   return { device, namespace: `/proc/${process.pid}/fd/${openSync('/proc/thread-self/ns/net', 'r')}` };
 }
 
+function startDropouts(now: number) {
+  if (shape.dropouts?.resets) {
+    const { upMs, downMs } = shape.dropouts;
+    // This thread stays in the server's namespace. The client learns of the loss once the link is back.
+    const forget = () => execFileSync('ss', ['--kill', '--tcp', 'dst', CLIENT]);
+    setTimeout(
+      () => {
+        setInterval(forget, upMs + downMs);
+        forget();
+      },
+      upMs + downMs / 2,
+    );
+  }
+  return now;
+}
+
 function isOut(now: number) {
   const { dropouts } = shape;
   return (
@@ -59,7 +75,7 @@ function carry(from: number, to: number, direction: string, translate: (packet: 
 
   function accept(packet: Buffer) {
     const now = performance.now();
-    firstPacketAt ??= now;
+    firstPacketAt ??= startDropouts(now);
     counts.offered += packet.length;
     if (isOut(now) || (busyUntil - now) * bytesPerMs + packet.length > queueBytes) return;
     busyUntil = Math.max(busyUntil, now) + packet.length / bytesPerMs;

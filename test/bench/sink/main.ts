@@ -10,7 +10,7 @@ import type { SinkOptions, SinkReport } from './start.ts';
 const [{ tls, roundTripMs = 0, port, keepIn }] = (await once(process, 'message')) as [SinkOptions];
 
 const fresh = () => ({
-  bucket: new S3Sink((bytes): void => count(current.bodies, bytes), keepIn),
+  bucket: new S3Sink((bytes): void => count(current.bodies, bytes), keepIn !== undefined),
   requests: 0,
   traffic: [] as number[],
   bodies: [] as number[],
@@ -41,6 +41,7 @@ process.on('disconnect', () => process.exit());
 process.on('message', ({ peek }: { peek?: boolean }) => {
   if (peek) return void process.send!(current.requests > 0);
   const { user, system } = process.cpuUsage(current.cpu);
+  if (keepIn) current.bucket.writeTo(keepIn);
   process.send!({
     objects: new Map([...current.bucket.objects].map(([key, { size, crc }]) => [key, { size, crc }])),
     arrivals: current.bucket.arrivals,

@@ -23,8 +23,8 @@ interface Content {
 type Stored = Content & { headers: Headers };
 
 /**
- * One S3 bucket that keeps each object's size and CRC32C and, without `keepIn`, drops its bytes. It checks no
- * signature and computes no MD5 or SHA-256, so a byte costs it the same whichever client sent it.
+ * One S3 bucket that keeps each object's size and CRC32C. It checks no signature and, unless it keeps the bytes too,
+ * computes no MD5 or SHA-256, so a byte costs it the same whichever client sent it.
  */
 export class S3Sink {
   readonly objects = new Map<string, Stored>();
@@ -33,7 +33,7 @@ export class S3Sink {
 
   constructor(
     private readonly onContent: (bytes: Buffer) => void,
-    private readonly keepIn?: string,
+    private readonly keepsBytes = false,
   ) {}
 
   begin(request: Request): Exchange {
@@ -42,7 +42,7 @@ export class S3Sink {
     const absorb = (bytes: Buffer) => {
       content.size += bytes.length;
       content.crc = crc32c(bytes, content.crc);
-      if (this.keepIn) content.pieces.push(bytes);
+      if (this.keepsBytes) content.pieces.push(bytes);
       if (request.method === 'POST') text += bytes.toString();
       else this.onContent(bytes);
     };
@@ -80,7 +80,7 @@ export class S3Sink {
       if (method === 'DELETE' && this.uploads.delete(uploadId)) return { status: 204 };
     } else if (method === 'PUT') {
       const reply = this.#refuseIfTaken(key, headers) ?? store(this.objects, key, headers, content);
-      if (reply.status === 200) this.#arrived(key);
+      if (reply.status === 200) this.arrivals.push(Date.now());
       return reply;
     } else if (method === 'POST' && query?.has('uploads')) {
       return this.#createUpload(headers);
@@ -93,12 +93,13 @@ export class S3Sink {
     return refusal(403, 'AccessDenied');
   }
 
-  #arrived(key: string) {
-    this.arrivals.push(Date.now());
-    if (!this.keepIn) return;
-    const path = join(this.keepIn, key);
-    mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(path, Buffer.concat(this.objects.get(key)!.pieces.splice(0)));
+  /** Writes the kept bytes of each object to a file named by its key. */
+  writeTo(directory: string) {
+    for (const [key, { pieces }] of this.objects) {
+      const path = join(directory, key);
+      mkdirSync(dirname(path), { recursive: true });
+      writeFileSync(path, Buffer.concat(pieces));
+    }
   }
 
   #refuseIfTaken(key: string, headers: Headers) {
@@ -142,18 +143,18 @@ export class S3Sink {
       pieces: listed.flatMap((part) => part.pieces),
       headers: { ...upload.headers, etag, [CHECKSUM]: checksum, [SHA256]: sha256 },
     });
-    this.#arrived(key);
+    this.arrivals.push(Date.now());
     const checksums = { ChecksumCRC32C: checksum, ChecksumSHA256: sha256, ChecksumType: type };
     return document('CompleteMultipartUploadResult', { ETag: etag, ...checksums });
   }
 }
 
 function store<Key>(into: Map<Key, Stored>, key: Key, headers: Headers, content: Content): Reply {
-  const { crc } = content;
+  const { crc, pieces } = content;
   const checksum = headers[CHECKSUM];
   if (checksum && checksum !== base64(crc)) return refusal(400, 'BadDigest');
   // A client that compares an MD5 or a SHA-256 has sent it, and is taken at its word.
-  const md5 = headers['content-md5'];
+  const md5 = pieces.length ? hash('md5', Buffer.concat(pieces), 'base64') : headers['content-md5'];
   const etag = `"${md5 ? Buffer.from(md5, 'base64').toString('hex') : crc.toString(16).padStart(32, '0')}"`;
   const receipt = { etag, [CHECKSUM]: checksum, [SHA256]: headers[SHA256], [CHECKSUM_TYPE]: checksum && 'FULL_OBJECT' };
   into.set(key, { ...content, headers: Object.assign(metadata(headers), receipt) });

@@ -10,7 +10,7 @@ export interface SinkOptions {
   port?: number;
   /** A command that runs the sink's process. */
   under?: string[];
-  /** A directory in which to keep the objects' bytes, under their keys. */
+  /** A directory into which each report writes the objects' bytes, under their keys. */
   keepIn?: string;
 }
 
