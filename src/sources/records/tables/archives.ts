@@ -3,6 +3,7 @@ import { createReadStream } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { create } from 'tar/create';
 import { ZipFile } from 'yazl';
+import { BLOCK_BYTES } from '../../../common/codec.ts';
 
 export function zip(path: string, time: Date, mode: number): NodeJS.ReadableStream {
   const archive = new ZipFile();
@@ -17,5 +18,5 @@ export function zip(path: string, time: Date, mode: number): NodeJS.ReadableStre
 }
 
 export function tar(path: string, time: Date): AsyncIterable<Buffer> {
-  return create({ cwd: dirname(path), portable: true, mtime: time, maxReadSize: 64 * 1024 }, [basename(path)]);
+  return create({ cwd: dirname(path), portable: true, mtime: time, maxReadSize: BLOCK_BYTES }, [basename(path)]);
 }

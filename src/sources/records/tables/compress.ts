@@ -1,7 +1,7 @@
 import { createReadStream, createWriteStream } from 'node:fs';
 import { chmod, rm } from 'node:fs/promises';
 import { pipeline } from 'node:stream/promises';
-import { createGzip } from 'node:zlib';
+import { BLOCK_BYTES, codecOf, compressed } from '../../../common/codec.ts';
 import type { TablesOutput } from '../../../config/generated/types.ts';
 
 type Compression = TablesOutput['compression'];
@@ -13,13 +13,17 @@ export async function compress(plain: string, compression: Compression, mode: nu
   const path = plain + EXTENSIONS[compression];
   if (compression !== 'none') {
     await chmod(plain, mode);
-    if (compression === 'gzip') await pipeline(createReadStream(plain), createGzip(), createWriteStream(path));
+    if (compression === 'gzip') await gzip(createReadStream(plain, { highWaterMark: BLOCK_BYTES }), path);
     else {
       const { tar, zip } = await import('./archives.ts');
       if (compression === 'zip') await pipeline(zip(plain, time, mode), createWriteStream(path));
-      else await pipeline(tar(plain, time), createGzip(), createWriteStream(path));
+      else await gzip(tar(plain, time), path);
     }
     await rm(plain);
   }
   await chmod(path, mode);
+}
+
+function gzip(blocks: AsyncIterable<Buffer>, path: string): Promise<void> {
+  return pipeline(compressed(codecOf('gzip'), blocks), createWriteStream(path));
 }
