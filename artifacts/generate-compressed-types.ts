@@ -14,11 +14,13 @@ const ALSO = `avro br cab deb docm heic heics heif heifs hevc h265 j2k jls jxl l
   snappy tbz tbz2 tgz txz tzst webp whl xlsb xlsm xz z zst zstd`;
 
 /** Types that mime-db marks, or files under sound and video, but that commonly hold raw samples or text. */
-const EXCEPT =
-  'aif aiff au caf class doc dot iges igs latex m3u mesh msg msh ppt ser silo snd tif tiff ubj wav wrl xls';
+const EXCEPT = `aif aifc aiff au caf class doc dot iges igs jnlp latex m3u mesh msg msh pot pps ppt ser silo snd tif tiff
+  ubj vrml wav wrl xla xlc xlm xls xlt xlw`;
 
 const extensions = new Set(ALSO.split(/\s+/));
 for (const [type, { compressible, extensions: names = [] }] of Object.entries(types)) {
+  // This type says only that the content is unknown.
+  if (type === 'application/octet-stream') continue;
   if (compressible ?? !/^(audio|video)\/|\+zip$/.test(type)) continue;
   for (const name of names) extensions.add(name);
 }
