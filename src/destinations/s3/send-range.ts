@@ -46,7 +46,9 @@ async function withTrailerIfRead(bucket: Bucket, upload: Upload, request: RangeR
     await (trailerTrial.running ?? trailerTrial.run(testTrailer(bucket, upload)));
   if (!capabilities.trailers) return withHeader(bucket, upload, request, true);
   // What is remembered may be of another store that had this address, so any doubt has it tested again.
-  const doubt = (): void => void (bucket.amazon || (capabilities.trailers = undefined));
+  const doubt = (): void => {
+    if (!bucket.amazon) capabilities.trailers = undefined;
+  };
   const acknowledgement = await withTrailer(bucket, upload, request).catch((error: unknown) => {
     if (error instanceof Mismatch || hasStatus(error, ...TRAILER_REFUSED)) doubt();
     throw error;

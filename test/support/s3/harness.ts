@@ -83,7 +83,7 @@ export function uploadOf(name: string, data: string | Buffer | number, overrides
     checkpoint: undefined as unknown,
     setbacks: 0,
     pieceBytes: undefined as number | undefined,
-    piecesAtOnce: (_bytes: number) => Infinity,
+    piecesAtOnce: () => Infinity,
     paced: false,
     signal: new AbortController().signal,
     async pump(write: (chunk: Buffer) => unknown, { start, end } = whole) {
