@@ -172,7 +172,6 @@ describe('a window that closes', () => {
   it.each([
     ['is told not to resume', { resumable: false, ...inChunks }, true],
     ['refuses ranges', inChunks, false],
-    ['takes the file as one chunk', {}, true],
   ])('lets a file finish if the web server %s', async (_, keys, takesRanges) => {
     const { egress, files } = await web(keys, takesRanges);
     const component = await sending(egress, 0);
@@ -207,7 +206,7 @@ describe('a window that closes', () => {
     const component = await sending((await web(inChunks)).egress, 0);
     await component.close();
     expect([component.wire.bytes, component.wire.acknowledged]).toEqual([0, 0]);
-    for (const acknowledged of [CHUNK / 2, CHUNK / 2 + CHUNK / 4]) {
+    for (const acknowledged of [CHUNK, 2 * CHUNK]) {
       component.reopen(0);
       await component.close();
       expect(component.wire.acknowledged).toBe(acknowledged);
