@@ -5,6 +5,7 @@ import { withDeadline } from '../common/wait.ts';
 import type { InstanceSettings } from '../config/settings.ts';
 import { Counters } from '../engine/counters.ts';
 import type { Egress } from '../engine/destination.ts';
+import { BundleStore } from '../engine/payload/bundle-store.ts';
 import { Queue, rulesOf } from '../engine/queue/queue.ts';
 import { AbandonedUploads } from '../engine/transfer/abandoned-uploads.ts';
 import type { Store } from '../store/store.ts';
@@ -37,6 +38,10 @@ export async function discardPartials(
     await queue.walk((record) => {
       for (const { key } of gone) queue.apply(record, { type: 'uploadAbandoned', destination: key });
     });
+    await new BundleStore(store, before.id).keepOnly(
+      current.map(({ key }) => key),
+      queue,
+    );
     await store.commit();
     await withDeadline(DISCARD_MS, stopping, async (signal) => {
       const uploads = gone.map((egress) => new AbandonedUploads(queue, egress, () => before.retry, signal));

@@ -4,3 +4,8 @@
 export function isPlausible(epochMs: number): boolean {
   return epochMs > Date.UTC(2025, 0);
 }
+
+/** Such as `20270101T103500Z`, for a file name. */
+export function compactTime(epochMs: number, withMilliseconds = false): string {
+  return new Date(epochMs).toISOString().replace(withMilliseconds ? /[-:.]/g : /[-:]|\.\d+/g, '');
+}

@@ -25,6 +25,7 @@ import { Gate, type Gated } from './limits/gate.ts';
 import type { Quota, Slots } from './limits/slots.ts';
 import { Throttle } from './limits/throttle.ts';
 import { NoticeLog } from './notices.ts';
+import { BundleStore } from './payload/bundle-store.ts';
 import { INDEX } from './queue/file-table.ts';
 import { Queue, rulesOf } from './queue/queue.ts';
 import { exhaustionOf, isSending, legOf, type FileRecord } from './queue/record.ts';
@@ -82,6 +83,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
   mounted = true;
   private readonly life = new AbortController();
   readonly stopping = this.life.signal;
+  private readonly bundles: BundleStore;
   private readonly denials: Denials;
   private readonly activation: Activation;
   private readonly condition: Condition;
@@ -142,7 +144,9 @@ export class Instance implements InstanceControl, Gated, JobHost {
     const outdated = (record: FileRecord): void => intake.outdated(record);
     const removed = (record: FileRecord): void => intake.removed(record);
     this.completion = new CompletionRunner({ ...common, source, space, outdated, removed });
-    const forLanes = { ...common, source, outdated, slots, quota, throttle, requests: () => this.requests };
+    const bundles = (this.bundles = new BundleStore(store, instance));
+    const limits = { slots, quota, throttle, allowanceBytes: () => throttle.allowanceBytes };
+    const forLanes = { ...common, ...limits, source, bundles, outdated, requests: () => this.requests };
     this.lanes = egresses.map((egress) => new Lane(forLanes, egress));
   }
 
@@ -186,6 +190,11 @@ export class Instance implements InstanceControl, Gated, JobHost {
 
   async start(): Promise<void> {
     await this.queue.open();
+    await this.bundles.keepOnly(this.queue.rules.destinations, this.queue);
+    for (const lane of this.lanes) {
+      await lane.open();
+      if (!this.engine.watch) lane.flush(Infinity);
+    }
     this.ticker = setInterval(() => this.tick(), TICK_MS);
     this.unsubscribe = this.engine.store.onCommit(() => this.refresh());
     await this.apply(this.firstPlan);
@@ -246,6 +255,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
   async redrive(): Promise<void> {
     await this.retry(() => true);
     await this.scan();
+    for (const lane of this.lanes) lane.flush(this.latestQueuedAt);
     this.engine.slots.fill();
   }
 

@@ -7,6 +7,8 @@ const INSTANCE_TABLES = {
   index: 'index',
   totals: 'ledger',
   abandonedUploads: 'litter',
+  bundles: 'bundles',
+  bundleLegs: 'bundleLegs',
   closedFiles: 'closed',
   reusedNames: 'reused',
   quarantine: 'quarantine',

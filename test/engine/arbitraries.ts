@@ -7,7 +7,14 @@ const maybe = <Value>(value: fc.Arbitrary<Value>) => fc.option(value, { nil: und
 
 export const anyDestination = fc.constantFrom('one', 'two');
 export const anyVersion = fc.record({ ino: few, size: few, mtimeMs: few, ctimeMs: few });
-export const anyDelivery = fc.record({ name: fc.string(), size: few, mtimeMs: few, crc: fc.nat(), unproven: flag });
+export const anyDelivery = fc.record({
+  name: fc.string(),
+  size: few,
+  mtimeMs: few,
+  crc: fc.nat(),
+  unproven: flag,
+  packed: fc.constantFrom('bundled' as const, undefined),
+});
 export const anyCheckpoint = fc.record({ name: fc.string(), acknowledged: fc.nat(), state: fc.constant([1]) });
 export const anyFailure = fc.record({
   ...{ attempts: few, setbacks: few, backoffs: few, since: few, dueAt: few },

@@ -19,7 +19,7 @@ import { readBackDigest } from '../read-back.ts';
 import type { SftpConnection } from './connection.ts';
 import { SftpLocks } from './locks.ts';
 import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, SftpError, Requests, unless, type Done } from './requests.ts';
-import { collectGarbageAfter } from './collect-garbage.ts';
+import { collectGarbageAfter } from '../../common/collect-garbage.ts';
 import type { RequestWindow } from './window.ts';
 
 /** SSH lets no more than this travel on one connection, so the rest would only wait in memory. */

@@ -1,4 +1,5 @@
 import { dirname } from 'node:path';
+import type { Codec } from '../../common/codec.ts';
 import { codeOf, isDenied, isMissing, messageOf } from '../../common/errors.ts';
 import type { Denials } from '../denials.ts';
 import { Fault } from '../destination.ts';
@@ -7,6 +8,8 @@ import { UNTRIED, type LegEvent, type PendingLeg } from '../queue/leg.ts';
 import type { Queue } from '../queue/queue.ts';
 import { isSending, legOf, type FileRecord } from '../queue/record.ts';
 import { publicPath, type Source } from '../source.ts';
+import { compress } from './compressed.ts';
+import type { Packing } from './packing.ts';
 import type { Body, Payload } from './payload.ts';
 
 export interface FileDependencies {
@@ -17,24 +20,31 @@ export interface FileDependencies {
   readonly outdated: (record: FileRecord) => void;
 }
 
-/** One file as one object. Its progress is kept in the file's own record, at no extra write. */
+/** One file as one object, compressed or as it is. Its progress is kept in the file's own record, at no extra write. */
 export class FilePayload implements Payload {
   readonly key: string;
   readonly name: string;
+  readonly objectName: string;
+  readonly packed: boolean;
   readonly size: number;
   readonly queuedAt: number;
   readonly leg: PendingLeg;
   readonly requested: boolean;
   readonly audit: boolean;
+  private readonly codec: Codec | undefined;
 
   constructor(
     private readonly dependencies: FileDependencies,
     private readonly destination: string,
     private readonly file: FileRecord,
+    packing: Packing,
   ) {
     const leg = legOf(file, destination);
     this.key = file.path;
     this.name = publicPath(file.path);
+    this.codec = packing.codecFor(this.name);
+    this.objectName = this.codec ? this.name + this.codec.extension : this.name;
+    this.packed = this.codec !== undefined;
     this.size = file.version.size;
     this.queuedAt = file.queuedAt;
     this.leg = leg.status === 'pending' ? leg : UNTRIED;
@@ -52,8 +62,10 @@ export class FilePayload implements Payload {
     return record !== undefined && isSending(record);
   }
 
-  open(): Promise<Body> {
-    return openSource(this.dependencies, this.file);
+  open(onRead: () => void): Promise<Body> {
+    const { codec } = this;
+    const opening = openSource(this.dependencies, this.file);
+    return codec ? opening.then((file) => compress(Object.assign(file, { onRead }), codec)) : opening;
   }
 
   record(event: LegEvent): void {

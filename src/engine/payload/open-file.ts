@@ -1,4 +1,3 @@
-import { createHash } from 'node:crypto';
 import { constants, fstatSync, readlinkSync, realpathSync, type Stats } from 'node:fs';
 import { crc32c } from '@node-rs/crc32';
 import { codeOf, messageOf } from '../../common/errors.ts';
@@ -10,6 +9,7 @@ import { NotAnswering } from '../../fs/share.ts';
 import { combineCrc32c } from '../crc32c.ts';
 import { Fault, HELD_BYTES, type Algorithm, type Content, type Range, type Write } from '../destination.ts';
 import { sameVersion, versionOf, type Version } from '../version.ts';
+import { digestOf, type Body } from './payload.ts';
 
 /** Never follows a link, and never waits on a pipe that took the file's place. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
@@ -21,7 +21,7 @@ export class FileChanged extends Fault {
 }
 
 /** One version of a regular file, read through one descriptor. */
-export class OpenFile implements Content {
+export class OpenFile implements Body {
   readonly size: number;
   readonly mtimeMs: number;
   readonly mode: number;
@@ -140,28 +140,16 @@ export class OpenFile implements Content {
     return crc;
   }
 
-  async digest(algorithm: Algorithm, range?: Range): Promise<Buffer> {
-    if (algorithm === 'crc32c') {
-      const digest = Buffer.allocUnsafe(4);
-      digest.writeUInt32BE(await this.crc32c(range));
-      return digest;
-    }
-    const hash = createHash(algorithm);
-    await this.read((chunk) => void hash.update(chunk), range);
-    return hash.digest();
+  digest(algorithm: Algorithm, range?: Range): Promise<Buffer> {
+    return digestOf(this, algorithm, range);
   }
 
-  /** The first `size` bytes, as if they were the whole file. */
-  head(size: number): Content {
-    const { path, mtimeMs, mode, gid } = this;
-    return {
-      path,
-      size,
-      mtimeMs,
-      mode,
-      gid,
-      digest: (algorithm, range) => this.digest(algorithm, range ?? { start: 0, end: size }),
-    };
+  /** A range, in a buffer that is the caller's to keep. */
+  async readAll({ start, end }: Range = { start: 0, end: this.size }): Promise<Buffer> {
+    const bytes = Buffer.allocUnsafe(end - start);
+    let filled = 0;
+    await this.read((chunk) => void (filled += chunk.copy(bytes, filled)), { start, end });
+    return bytes;
   }
 
   close(): void {

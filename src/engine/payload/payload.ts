@@ -1,16 +1,17 @@
-import type { Content, Range, Write } from '../destination.ts';
-import type { LegEvent, PendingLeg } from '../queue/leg.ts';
+import { createHash } from 'node:crypto';
+import type { Algorithm, Content, Range, Write } from '../destination.ts';
+import type { Delivery, LegEvent, PendingLeg } from '../queue/leg.ts';
 import type { FileRecord } from '../queue/record.ts';
 
 /** The bytes of a payload, for the length of one attempt. */
 export interface Body extends Content {
+  /** Present if the bytes are not those of one file. */
+  readonly packed?: { readonly how: Delivery['packed']; readonly sourceSize: number; readonly sourceCrc: number };
   /** Called after each read. It may throw, to end a long checksum pass. */
   onRead: (() => void) | undefined;
   /** Feeds a range to `write`. Several may run at once. */
   read(write: Write, range?: Range): Promise<void>;
   crc32c(range?: Range): Promise<number>;
-  /** The first `size` bytes, as if they were all. */
-  head(size: number): Content;
   /** Throws FileChanged if a member is no longer the version that was read. */
   assertUnchanged(): void;
   close(): void;
@@ -23,8 +24,14 @@ export interface Body extends Content {
 export interface Payload {
   /** No two payloads with one key are sent at once. */
   readonly key: string;
-  /** Its path below the destination's prefix. */
+  /** What events and status call it. */
   readonly name: string;
+  /** Its path below the destination's prefix. */
+  readonly objectName: string;
+  /** It is compressed or bundled, so the size of its body is not known before it is opened. */
+  readonly packed: boolean;
+  /** Present for a bundle, whose name is its alone. `mayHaveArrived`: an earlier attempt may have published it. */
+  readonly bundle?: { readonly mayHaveArrived: boolean };
   readonly members: readonly FileRecord[];
   /** The bytes of its members. */
   readonly size: number;
@@ -38,12 +45,34 @@ export interface Payload {
   readonly audit: boolean;
   /** False once a member has changed or the queue has no more use for it. */
   readonly wanted: boolean;
-  /** Throws FileChanged if a member is not as its record says. */
-  open(): Promise<Body>;
+  /** Throws FileChanged if it has changed. `onRead` is called while it is packed, and may throw to end that. */
+  open(onRead: () => void): Promise<Body>;
   /** Stores what happened to it, and so to its members. */
   record(event: LegEvent): void;
   /** Call when reading it threw FileChanged. */
   changed(): void;
   /** Call when the attempt has ended, however it did. */
   release(): void;
+}
+
+export async function digestOf(
+  body: Pick<Body, 'read' | 'crc32c'>,
+  algorithm: Algorithm,
+  range?: Range,
+): Promise<Buffer> {
+  if (algorithm === 'crc32c') {
+    const digest = Buffer.allocUnsafe(4);
+    digest.writeUInt32BE(await body.crc32c(range));
+    return digest;
+  }
+  const hash = createHash(algorithm);
+  await body.read((chunk) => void hash.update(chunk), range);
+  return hash.digest();
+}
+
+/** The first `size` bytes, as if they were all. */
+export function headOf(body: Body, size: number): Content {
+  const { path, mtimeMs, mode, gid } = body;
+  const digest: Content['digest'] = (algorithm, range) => body.digest(algorithm, range ?? { start: 0, end: size });
+  return { path, size, mtimeMs, mode, gid, digest };
 }

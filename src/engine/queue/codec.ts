@@ -5,7 +5,7 @@ import type { Delivery, Exhaustion, Leg, PendingLeg } from './leg.ts';
 import { makeRecord, type Cleanup, type FileRecord, type FileRequest, type FileStatus } from './record.ts';
 
 /** The usual leg: delivered, with the size and mtime of the record's own version. */
-type ShortLeg = readonly [name: string, crc: number, unproven?: true];
+type ShortLeg = readonly [name: string, crc: number, unproven?: true | null, packed?: Delivery['packed']];
 
 /** With `done` it is delivered, with `exhaustion` given up, and with neither pending. */
 export interface LongLeg extends Omit<PendingLeg, 'status'> {
@@ -69,15 +69,16 @@ function packLeg(leg: Leg, version: Version): ShortLeg | LongLeg {
       unknown
     >;
   }
-  const { name, size, mtimeMs, crc, unproven } = leg.delivery;
+  const { name, size, mtimeMs, crc, unproven, packed } = leg.delivery;
   if (size !== version.size || mtimeMs !== version.mtimeMs) return { done: true, delivery: leg.delivery };
+  if (packed) return [name, crc, unproven ?? null, packed];
   return unproven ? [name, crc, unproven] : [name, crc];
 }
 
 function unpackLeg(stored: ShortLeg | LongLeg, { size, mtimeMs }: Version): Leg {
   if (isShort(stored)) {
-    const [name, crc, unproven] = stored;
-    const delivery: Delivery = unproven ? { name, size, mtimeMs, crc, unproven } : { name, size, mtimeMs, crc };
+    const [name, crc, unproven, packed] = stored;
+    const delivery: Delivery = { name, size, mtimeMs, crc, unproven: unproven ?? undefined, packed };
     return { status: 'delivered', delivery };
   }
   const { done, exhaustion, ...pending } = stored;

@@ -8,11 +8,15 @@ export interface Delivery {
   readonly crc: number;
   /** `completion.verify` let it pass with no checksum compared, which is not enough for a job. */
   readonly unproven?: true;
+  /** The object is not the file's own bytes. The size and checksum here are still the file's. */
+  readonly packed?: 'compressed' | 'bundled';
 }
 
 export interface Checkpoint {
   readonly name: string;
   readonly acknowledged: number;
+  /** Of a packed body, which another version of the compressor might not give again. */
+  readonly packedCrc?: number;
   /** What the destination needs to resume or discard the upload. */
   readonly state: unknown;
 }

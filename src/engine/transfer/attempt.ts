@@ -1,7 +1,7 @@
 import type { RecentSet } from '../../common/recent-set.ts';
 import type { DestinationCounters } from '../counters.ts';
 import { Interrupted, type Content, type Egress, type Range, type Upload, type Write } from '../destination.ts';
-import { namesOf, type Emit } from '../events.ts';
+import { namesOf, type DestinationNames, type Emit } from '../events.ts';
 import type { Throttle } from '../limits/throttle.ts';
 import type { Body, Payload } from '../payload/payload.ts';
 import type { Checkpoint } from '../queue/leg.ts';
@@ -12,7 +12,7 @@ const PROGRESS_POINTS = 10;
 const PROGRESS_MS = 5000;
 const LARGEST_PIECE_BYTES = 16 * 2 ** 20;
 
-/** The window has closed, or the allowance is spent. */
+/** The schedule holds the instance back, it was deactivated, or its allowance is spent. */
 export class Paused extends Interrupted {}
 
 /** The next piece needs more than is left of an allowance. */
@@ -34,6 +34,8 @@ export interface AttemptHost {
   readonly verify: Upload['verify'];
   /** Has the destination discard an upload that will not be finished. */
   abandon(checkpoint: Checkpoint): void;
+  /** A payload has been packed, and takes less of the window than its files would. */
+  packed(): void;
   partAcknowledged(attempt: Attempt): void;
   /** Resolves when the checkpoint just recorded is on disk. */
   checkpointStored(): Promise<void>;
@@ -62,7 +64,8 @@ export class Attempt implements Upload, Flow {
   patienceMs = Infinity;
   throttled = 0;
   began: { at: number; bytesDone: number } | undefined;
-  private readonly mark: Mark;
+  private mark: Mark;
+  private packedCrc: number | undefined;
   /** The bytes of the ranges that were begun and of those confirmed, each with the checkpoint that it started from. */
   private begunBytes: number;
   private confirmedBytes: number;
@@ -89,7 +92,7 @@ export class Attempt implements Upload, Flow {
     this.size = payload.size;
     this.bytesDone = this.begunBytes = this.confirmedBytes = checkpoint?.acknowledged ?? 0;
     this.setbacks = (failure?.setbacks ?? 0) + pauses;
-    this.mark = host.uplink.mark();
+    this.mark = host.uplink.mark(this.payload.key);
     this.updateInFlight();
   }
 
@@ -142,18 +145,35 @@ export class Attempt implements Upload, Flow {
   }
 
   async open(): Promise<Body> {
-    const body = (this.content = await this.payload.open());
-    this.size = body.size;
-    body.onRead = () => this.carryOn();
+    const onRead = (): void => this.carryOn();
+    const body = (this.content = await this.payload.open(onRead));
+    body.onRead = onRead;
     return body;
+  }
+
+  /** Call for a packed body, whose size is known only now. Throws if an allowance has no room for it. */
+  async measure(): Promise<void> {
+    const { uplink, throttle } = this.host;
+    this.size = this.content.size;
+    this.packedCrc = await this.content.crc32c();
+    if (this.saved?.packedCrc !== this.packedCrc) this.abandonCheckpoint();
+    this.aim(this.saved?.name ?? '', false);
+    // The time spent on packing says nothing of the link.
+    this.mark = uplink.mark(this.payload.key);
+    this.host.packed();
+    const cost = uplink.leastCost(this.bytesLeft);
+    if (cost > throttle.available(this)) throw new OverAllowance(cost);
+  }
+
+  abandonCheckpoint(): void {
+    if (!this.saved) return;
+    this.host.abandon(this.saved);
+    this.store(undefined);
   }
 
   /** Sets the name to send under. A checkpoint for another name is of no more use. */
   aim(name: string, overwrite: boolean): void {
-    if (this.saved && this.saved.name !== name) {
-      this.host.abandon(this.saved);
-      this.store(undefined);
-    }
+    if (this.saved?.name !== name) this.abandonCheckpoint();
     this.name = name;
     this.overwrite = overwrite;
     this.bytesDone = this.begunBytes = this.confirmedBytes = this.saved?.acknowledged ?? 0;
@@ -167,7 +187,7 @@ export class Attempt implements Upload, Flow {
   }
 
   /**
-   * Pauses for a window that has closed, unless the file might then never arrive. What cannot resume finishes: a file
+   * Pauses for the schedule or a deactivation, unless the file might then never arrive. What cannot resume finishes: a file
    * in one piece, and the proof after the last byte. If its last pause came before any progress, it goes on to a
    * checkpoint.
    */
@@ -230,7 +250,7 @@ export class Attempt implements Upload, Flow {
       this.confirm(acknowledged);
       this.host.partAcknowledged(this);
     } else if (acknowledged < before) this.bytesDone = this.begunBytes = this.confirmedBytes = acknowledged;
-    this.store({ name: this.name, acknowledged, state });
+    this.store({ name: this.name, acknowledged, state, packedCrc: this.packedCrc });
     if (this.overtime && this.host.holdsBack(this.payload)) this.pause();
     // A store that cannot be written is no fault of this file.
     await this.host.checkpointStored().catch(() => this.controller.abort(new Interrupted()));
@@ -306,10 +326,23 @@ export class Attempt implements Upload, Flow {
       if (!due || reported.percent === 100) return;
     }
     this.reported = { percent, at };
-    const subject = { path: this.payload.name, size, ...namesOf(this.host.egress.settings) };
     this.host.emit({
       type: 'replication-progress',
-      context: { ...subject, bytesDone, percent: Math.round(percent), attempt: this.number },
+      context: {
+        ...subjectOf(this.payload, this.host.egress),
+        size,
+        bytesDone,
+        percent: Math.round(percent),
+        attempt: this.number,
+      },
     });
   }
+}
+
+/** How events refer to a payload on its way to a destination. */
+export function subjectOf(
+  { name, bundle }: Payload,
+  { settings }: Egress,
+): DestinationNames & { path: string; bundle?: string } {
+  return bundle ? { path: name, ...namesOf(settings), bundle: name } : { path: name, ...namesOf(settings) };
 }

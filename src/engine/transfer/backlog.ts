@@ -1,33 +1,55 @@
-import { FilePayload, type FileDependencies } from '../payload/file.ts';
+import type { Egress } from '../destination.ts';
+import type { BundleDependencies } from '../payload/bundle.ts';
+import { FilePayload } from '../payload/file.ts';
+import { loadPacking, NO_PACKING } from '../payload/packing.ts';
 import type { Payload } from '../payload/payload.ts';
 import type { Cursor } from '../queue/cursor.ts';
 import { INDEX } from '../queue/file-table.ts';
 import type { FileRecord } from '../queue/record.ts';
+import type { Bundler } from './bundler.ts';
 
 /** Bounds the search for a payload that fits, and the memory of those that do not. */
 const MOST_PASSED_OVER = 1000;
+
+export interface BacklogDependencies extends BundleDependencies {
+  /** What a whole period of the allowances permits. */
+  readonly allowanceBytes: () => number;
+}
 
 /** The files that one destination lacks: which go next, and as what payload. */
 export class Backlog {
   /** The payloads that an allowance has no room for, by key, with what each needs. */
   readonly passedOver = new Map<string, number>();
+  private readonly busy: { has(key: string): boolean };
   private readonly retries: Cursor;
   private readonly oldest: Cursor;
   private readonly newest: Cursor;
   private untried: Cursor;
   private probes = 0;
+  private packing = NO_PACKING;
+  /** Present if the egress bundles, or did and has bundles left to finish. */
+  private bundler: Bundler | undefined;
 
   constructor(
-    private readonly dependencies: FileDependencies,
-    private readonly destination: string,
+    private readonly dependencies: BacklogDependencies,
+    private readonly egress: Egress,
     running: { has(key: string): boolean },
   ) {
     const { queue } = dependencies;
-    const busy = { has: (key: string) => running.has(key) || this.passedOver.has(key) };
-    this.retries = queue.cursor(INDEX.retries(destination), busy);
-    this.oldest = queue.cursor(INDEX.untried(destination), busy);
-    this.newest = queue.cursor(INDEX.untried(destination), busy, true);
+    this.busy = { has: (key) => running.has(key) || this.passedOver.has(key) };
+    const taken = { has: (path: string) => this.busy.has(path) || (this.bundler?.reserved.has(path) ?? false) };
+    this.retries = queue.cursor(INDEX.retries(egress.key), taken);
+    this.oldest = queue.cursor(INDEX.untried(egress.key), taken);
+    this.newest = queue.cursor(INDEX.untried(egress.key), taken, true);
     this.untried = this.oldest;
+  }
+
+  async open(): Promise<void> {
+    const { dependencies, egress } = this;
+    this.packing = await loadPacking(egress.settings);
+    const stored = await dependencies.bundles.load((destination) => destination === egress.key);
+    if (!egress.settings.bundle && stored.length === 0) return;
+    this.bundler = new (await import('./bundler.ts')).Bundler(dependencies, egress, this.packing, this.busy, stored);
   }
 
   /** Files queued after `releasedUpTo` are left out. */
@@ -36,23 +58,32 @@ export class Backlog {
     this.oldest.rewind(releasedUpTo);
     this.newest.rewind(releasedUpTo);
     this.untried = this[order];
+    // A release with an end lets no more files come.
+    if (releasedUpTo !== Infinity) this.flush(releasedUpTo);
+  }
+
+  /** The files queued up to this time wait for no bundle to fill. */
+  flush(queuedUpTo: number): void {
+    if (this.bundler) this.bundler.flushUpTo = Math.max(this.bundler.flushUpTo, queuedUpTo);
   }
 
   /** Milliseconds until a payload is due: Infinity if there is none. */
   dueIn(): number {
     if (this.passedOver.size >= MOST_PASSED_OVER) return Infinity;
-    if (this.untried.nextDue() !== undefined) return 0;
-    return Math.max(0, (this.retries.nextDue() ?? Infinity) - this.dependencies.queue.clock.now());
+    const untriedIn = this.bundler?.dueIn(this.untried) ?? (this.untried.nextDue() === undefined ? Infinity : 0);
+    if (untriedIn === 0) return 0;
+    return Math.min(untriedIn, Math.max(0, (this.retries.nextDue() ?? Infinity) - this.dependencies.queue.clock.now()));
   }
 
-  /** Probes come from both ends in turn, so that a run of files which are refused does not pass for an outage. */
   take(probe: boolean): Payload | undefined {
-    const end = probe ? (this.probes++ % 2 === 0 ? this.oldest : this.newest) : undefined;
-    const record = end?.take() ?? this.retries.take(this.dependencies.queue.clock.now()) ?? this.untried.take();
-    return record && this.payloadOf(record);
+    const retry = (): FileRecord | undefined => this.retries.take(this.dependencies.queue.clock.now());
+    // Probes come from both ends in turn, so that a run of files which are refused does not pass for an outage.
+    const end = probe && !this.bundler ? (this.probes++ % 2 === 0 ? this.oldest : this.newest) : undefined;
+    const next = end?.take() ?? retry() ?? (this.bundler ? this.bundler.take(this.untried) : this.untried.take());
+    return next && 'path' in next ? this.payloadOf(next) : next;
   }
 
   payloadOf(record: FileRecord): Payload {
-    return new FilePayload(this.dependencies, this.destination, record);
+    return new FilePayload(this.dependencies, this.egress.key, record, this.packing);
   }
 }

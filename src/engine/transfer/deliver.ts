@@ -1,12 +1,15 @@
 /** The path of one payload to one destination: open it, choose its name, send it, and record the proof. */
+import { compactTime } from '../../common/clock.ts';
+import { sum } from '../../common/sum.ts';
 import { expandPrefix } from '../../config/template.ts';
 import { crcText } from '../crc32c.ts';
-import { Fault, type Destination, type Receipt, type Upload } from '../destination.ts';
+import { Fault, type Destination, type Egress, type Receipt, type Upload } from '../destination.ts';
 import { tagName } from '../../fs/names.ts';
 import { namesOf, type Confirmation } from '../events.ts';
-import type { Body } from '../payload/payload.ts';
+import { headOf, type Body } from '../payload/payload.ts';
 import type { Delivery } from '../queue/leg.ts';
-import type { Attempt, AttemptHost } from './attempt.ts';
+import { publicPath } from '../source.ts';
+import { subjectOf, type Attempt, type AttemptHost } from './attempt.ts';
 import { withLocation } from './location-lock.ts';
 
 const NAMES_BESIDE = 9;
@@ -20,6 +23,7 @@ export async function deliver(attempt: Attempt, host: AttemptHost): Promise<bool
   const earlier = payload.leg.delivery;
   const body = await attempt.open();
   try {
+    if (body.packed) await attempt.measure();
     if (earlier && (await isDelivered(attempt, egress.destination, earlier))) {
       body.assertUnchanged();
       const delivery = payload.requested ? { ...earlier, unproven: undefined } : earlier;
@@ -27,25 +31,52 @@ export async function deliver(attempt: Attempt, host: AttemptHost): Promise<bool
       return false;
     }
 
-    const { size, mtimeMs } = body;
-    const subject = { path: payload.name, size, ...namesOf(egress.settings) };
     counters.begin(attempt);
-    emit({ type: 'replication-started', context: { ...subject, attempt: attempt.number } });
-    const receipt = await send(attempt, host, earlier);
+    const started = { ...subjectOf(payload, egress), size: payload.size, attempt: attempt.number };
+    emit({ type: 'replication-started', context: started });
+    const receipt = await (payload.bundle ? sendBundle(attempt, egress) : send(attempt, host, earlier));
     const crc = await body.crc32c();
     const confirmation = confirmationOf(receipt, attempt.verify, crc);
-    const delivery = { name: attempt.name, size, mtimeMs, crc };
-    const proven = confirmation.confirmedBy === 'checksum';
+    const delivery: Delivery = {
+      name: attempt.name,
+      size: body.packed?.sourceSize ?? body.size,
+      mtimeMs: body.mtimeMs,
+      crc: body.packed?.sourceCrc ?? crc,
+      unproven: confirmation.confirmedBy === 'checksum' ? undefined : true,
+      packed: body.packed?.how,
+    };
     // A change from here on is caught before the source is removed.
-    payload.record({ type: 'delivered', delivery: proven ? delivery : { ...delivery, unproven: true }, sent: true });
-
-    counters.succeed(attempt, size);
-    const { location } = receipt;
-    emit({ type: 'replication-completed', context: { ...subject, bytes: size, location, ...confirmation } });
+    payload.record({ type: 'delivered', delivery, sent: true });
+    counters.succeed(attempt, body.size);
+    announce(attempt, host, { location: receipt.location, ...confirmation });
     return true;
   } finally {
     body.close();
   }
+}
+
+function announce(
+  { payload, size: bytes }: Attempt,
+  { egress, emit }: AttemptHost,
+  proof: Confirmation & { location: string },
+): void {
+  const subject = subjectOf(payload, egress);
+  if (!payload.bundle)
+    return emit({ type: 'replication-completed', context: { ...subject, size: payload.size, bytes, ...proof } });
+  for (const {
+    path,
+    version: { size },
+  } of payload.members) {
+    emit({
+      type: 'replication-completed',
+      context: { ...subject, path: publicPath(path), size, bytes: size, ...proof },
+    });
+  }
+  const totals = { files: payload.members.length, size: sum(payload.members, ({ version }) => version.size), bytes };
+  emit({
+    type: 'bundle-completed',
+    context: { ...namesOf(egress.settings), bundle: payload.name, ...totals, ...proof },
+  });
 }
 
 /** A receipt that names no checksum vouches for no more than `verify` asked of the destination. */
@@ -57,11 +88,30 @@ function confirmationOf({ checksum }: Receipt, verify: Upload['verify'], crc: nu
 /** Whether an earlier delivery is the whole of this content. A remount or a chmod leads here. */
 async function isDelivered(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
   const { content, payload } = attempt;
-  if (earlier.size !== content.size || earlier.mtimeMs !== content.mtimeMs) return false;
-  if (!(await startsWith(content, earlier))) return false;
-  // A job needs a checksum, so for once our record does not stand where we may not look.
-  if (payload.requested && earlier.unproven) return typeof (await compare(attempt, destination, earlier)) === 'object';
-  return !payload.audit || (await stillHolds(attempt, destination, earlier));
+  const { packed } = content;
+  if (earlier.size !== (packed?.sourceSize ?? content.size) || earlier.mtimeMs !== content.mtimeMs) return false;
+  if (earlier.crc !== (packed?.sourceCrc ?? (await content.crc32c()))) return false;
+  const needsProof = payload.requested && earlier.unproven === true;
+  // A bundle cannot be built again from one member, so it counts as a place where we may not look.
+  const comparable = (needsProof || payload.audit) && earlier.packed === packed?.how;
+  const found = comparable ? await compare(attempt, destination, earlier.name, content.size) : 'unknown';
+  // Where we may not look our record stands, but a job needs a checksum.
+  return needsProof ? typeof found === 'object' : found !== 'different';
+}
+
+/** Whatever is under a bundle's name is an earlier try at that bundle, so it may be replaced and is never doubled. */
+async function sendBundle(attempt: Attempt, { settings, destination }: Egress): Promise<Receipt> {
+  const { content, payload } = attempt;
+  const name = expandPrefix(settings.prefix, content.mtimeMs) + payload.objectName;
+  attempt.aim(name, true);
+  const found = payload.bundle?.mayHaveArrived && (await destination.compare(attempt));
+  if (typeof found === 'object') {
+    attempt.abandonCheckpoint();
+    return found;
+  }
+  const result = await destination.send(attempt);
+  if (result === 'taken') throw taken(destination, name, 'and cannot be replaced');
+  return result;
 }
 
 /** Gets the content to the destination without overwriting other data. The name it took is left in `attempt`. */
@@ -69,7 +119,7 @@ async function send(attempt: Attempt, { egress, takenNames }: AttemptHost, earli
   const { settings, destination } = egress;
   const { content, payload } = attempt;
   const grew = earlier && (await hasGrown(attempt, destination, earlier));
-  const name = grew ? earlier.name : expandPrefix(settings.prefix, content.mtimeMs) + payload.name;
+  const name = grew ? earlier.name : expandPrefix(settings.prefix, content.mtimeMs) + payload.objectName;
 
   const resumedName = attempt.saved?.name ?? name;
   const resumedBeside = resumedName === name ? -1 : (await namesBeside(name, content)).indexOf(resumedName);
@@ -84,10 +134,16 @@ async function send(attempt: Attempt, { egress, takenNames }: AttemptHost, earli
   return sendBeside(attempt, destination, name, Math.max(0, resumedBeside));
 }
 
-async function hasGrown(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
+/** Whether the file only grew since a delivery that the destination still holds. Where we may not look, it does. */
+async function hasGrown(
+  attempt: Attempt,
+  destination: Destination,
+  { name, size, crc, packed }: Delivery,
+): Promise<boolean> {
   const { content } = attempt;
-  if (earlier.size >= content.size || !(await startsWith(content, earlier))) return false;
-  return stillHolds(attempt, destination, earlier);
+  if (packed ?? content.packed) return false;
+  if (size >= content.size || crc !== (await content.crc32c({ start: 0, end: size }))) return false;
+  return (await compare(attempt, destination, name, size)) !== 'different';
 }
 
 async function sendBeside(attempt: Attempt, destination: Destination, name: string, from: number): Promise<Receipt> {
@@ -115,17 +171,9 @@ async function compareTaken(attempt: Attempt, destination: Destination): Promise
   return comparison;
 }
 
-/** Someone else may have replaced or removed a delivery since. Where we may not look, our record stands. */
-async function stillHolds(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
-  return (await compare(attempt, destination, earlier)) !== 'different';
-}
-
-function compare(attempt: Attempt, destination: Destination, { name, size }: Delivery): Promise<Outcome> {
-  return destination.compare(attempt.about(name, attempt.content.head(size)));
-}
-
-async function startsWith(body: Body, { size, crc }: Delivery): Promise<boolean> {
-  return crc === (await body.crc32c({ start: 0, end: size }));
+/** Compares what is under a name with the first `size` bytes of the content. */
+function compare(attempt: Attempt, destination: Destination, name: string, size: number): Promise<Outcome> {
+  return destination.compare(attempt.about(name, headOf(attempt.content, size)));
 }
 
 /**
@@ -133,7 +181,7 @@ async function startsWith(body: Body, { size, crc }: Delivery): Promise<boolean>
  * follow, since even that name can hold other bytes: a copy that the store damaged just before a crash.
  */
 async function namesBeside(name: string, body: Body): Promise<string[]> {
-  const time = new Date(body.mtimeMs).toISOString().replace(/[-:]|\.\d+/g, '');
+  const time = compactTime(body.mtimeMs);
   const tag = `${time}-${(await body.digest('sha256')).toString('hex', 0, 6)}`;
   return Array.from({ length: NAMES_BESIDE }, (_, index) => tagName(name, index ? `${tag}-${index + 1}` : tag));
 }

@@ -4,20 +4,18 @@ import { RecentSet } from '../../common/recent-set.ts';
 import { SecretError } from '../../common/secret.ts';
 import { Timer } from '../../common/timer.ts';
 import type { InstanceSettings } from '../../config/settings.ts';
-import type { Store } from '../../store/store.ts';
 import type { Counters, DestinationCounters } from '../counters.ts';
 import { Fault, Interrupted, type Egress, type Upload } from '../destination.ts';
 import { FileChanged } from '../payload/open-file.ts';
 import type { Emit } from '../events.ts';
 import type { Claimant, Quota, Slots } from '../limits/slots.ts';
 import type { Throttle } from '../limits/throttle.ts';
-import type { FileDependencies } from '../payload/file.ts';
 import type { Payload } from '../payload/payload.ts';
 import type { Checkpoint } from '../queue/leg.ts';
 import type { FileRecord } from '../queue/record.ts';
 import { AbandonedUploads } from './abandoned-uploads.ts';
 import { Attempt, OverAllowance, Paused, type AttemptHost } from './attempt.ts';
-import { Backlog } from './backlog.ts';
+import { Backlog, type BacklogDependencies } from './backlog.ts';
 import { deliver } from './deliver.ts';
 import { Outcomes } from './outcomes.ts';
 import { Uplink } from './uplink.ts';
@@ -40,9 +38,8 @@ export interface Requests {
   ignoresWindow(path: string): boolean;
 }
 
-export interface LaneDependencies extends FileDependencies {
+export interface LaneDependencies extends BacklogDependencies {
   readonly settings: () => Pick<InstanceSettings, 'priority' | 'order' | 'retry' | 'completion'>;
-  readonly store: Pick<Store, 'commit' | 'flushNow'>;
   readonly slots: Slots;
   /** The instance's share of the slots. */
   readonly quota: Quota;
@@ -92,7 +89,7 @@ export class Lane implements Claimant, AttemptHost {
     this.counters = dependencies.counters.at(egress.settings.type);
     this.emit = emit;
     this.uplink = new Uplink(egress.destination, this.throttle, this.attempts);
-    this.backlog = new Backlog(dependencies, egress.key, this.attempts);
+    this.backlog = new Backlog(dependencies, egress, this.attempts);
     this.outcomes = new Outcomes({ queue, egress, retry, denials, counters: this.counters, emit });
     this.breaker = this.outcomes.breaker;
     this.abandonedUploads = new AbandonedUploads(queue, egress, retry, stopping);
@@ -158,9 +155,22 @@ export class Lane implements Claimant, AttemptHost {
     return !this.down || (!this.probe && this.breaker.probeIn() === 0);
   }
 
+  private get packs(): boolean {
+    return this.egress.settings.compression !== 'none' || this.egress.settings.bundle !== undefined;
+  }
+
   /** More large files at once would only share the link, and cost memory and CPU. */
   private get full(): boolean {
     return this.load >= Math.max(LEAST_LOAD, this.quota.limit * LOAD_PER_SLOT);
+  }
+
+  open(): Promise<void> {
+    return this.backlog.open();
+  }
+
+  /** The files queued up to this time wait for no bundle to fill. */
+  flush(queuedUpTo: number): void {
+    this.backlog.flush(queuedUpTo);
   }
 
   /** Call after each commit, and when the gate moves. */
@@ -179,7 +189,7 @@ export class Lane implements Claimant, AttemptHost {
     const wait = Math.max(dueIn, this.breaker.probeIn(), this.throttle.overheadDueIn());
     if (wait > 0) this.dueTimer.within(wait);
     // A job does not wait for the backlog's transfers to end.
-    return wait === 0 && (requested === true || this.uplink.admits());
+    return wait === 0 && (requested === true || this.uplink.admits(this.packs));
   }
 
   start(): boolean {
@@ -187,7 +197,7 @@ export class Lane implements Claimant, AttemptHost {
     const requested = this.dependencies.requests()?.take(this.egress.key, this.backlog.passedOver);
     const payload = requested ? this.backlog.payloadOf(requested) : this.backlog.take(probe);
     if (!payload) return false;
-    const cost = this.uplink.leastCost(payload.size - (payload.leg.checkpoint?.acknowledged ?? 0));
+    const cost = this.uplink.leastCost(payload.packed ? 0 : payload.size - (payload.leg.checkpoint?.acknowledged ?? 0));
     if (cost > this.throttle.available()) {
       this.passOver(payload, cost);
       payload.release();
@@ -221,6 +231,10 @@ export class Lane implements Claimant, AttemptHost {
 
   abandon(checkpoint: Checkpoint): void {
     this.dependencies.queue.abandon(this.egress.key, checkpoint);
+  }
+
+  packed(): void {
+    this.dependencies.slots.fillSoon();
   }
 
   /** Once half the transfers wait for the store, spacing its commits would only leave the link idle. */

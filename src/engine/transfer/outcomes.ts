@@ -7,7 +7,7 @@ import type { Egress, Fault } from '../destination.ts';
 import { namesOf, type Emit } from '../events.ts';
 import { INDEX } from '../queue/file-table.ts';
 import type { Queue } from '../queue/queue.ts';
-import type { Attempt } from './attempt.ts';
+import { subjectOf, type Attempt } from './attempt.ts';
 import { CircuitBreaker } from './circuit-breaker.ts';
 import { decideRetry } from './retry.ts';
 
@@ -15,6 +15,7 @@ import { decideRetry } from './retry.ts';
 const REVIVE_EVERY_MS = 15 * 60_000;
 /** More than fits in a socket's buffer before a connection is known to work. */
 const LOST_BYTES = 128 * 1024;
+const WITHOUT_END = { giveUpAfterMs: Infinity, maxAttempts: undefined };
 
 interface Dependencies {
   readonly queue: Queue;
@@ -61,7 +62,9 @@ export class Outcomes {
     const [failedAt, breakerOpen] = [queue.clock.sendingTime(), this.breaker.outage !== undefined];
     const bytesSent = attempt.began ? attempt.bytesDone - attempt.began.bytesDone : 0;
     const failed = { kind, probe, breakerOpen, progressed, sentParts, bytesSent, failedAt };
-    const decision = decideRetry(payload.leg, failed, retry(), Math.random());
+    // The files of a bundle that was given up would go in another, though the first may have arrived.
+    const settings = payload.bundle && kind === 'outage' ? { ...retry(), ...WITHOUT_END } : retry();
+    const decision = decideRetry(payload.leg, failed, settings, Math.random());
 
     if (fault.denied) denials.report('egress', egress.settings.name, message);
     if (kind === 'outage' && decision.action !== 'requeue') this.trip(attempt, fault, failedAt);
@@ -71,12 +74,16 @@ export class Outcomes {
     counters.fail(attempt, fault, decision.action === 'giveUp' ? 'exhausted' : 'retry');
 
     const lastError = `${egress.settings.name}: ${message}`;
-    const subject = { path: payload.name, ...namesOf(egress.settings) };
+    const subject = subjectOf(payload, egress);
     if (decision.action === 'giveUp') {
       const { attempts, inOutage } = decision;
       const last = { lastError, lastTry: Date.now(), bytesDone: attempt.saved?.acknowledged ?? 0 };
       payload.record({ type: 'gaveUp', exhaustion: { attempts, inOutage, destination: subject.destination, ...last } });
-      return emit({ type: 'retries-exhausted', context: { ...subject, attempts }, message });
+      return emit({
+        type: 'retries-exhausted',
+        context: { path: payload.name, ...namesOf(egress.settings), attempts },
+        message,
+      });
     }
     const waitMs = decision.action === 'retry' ? decision.waitMs : 0;
     if (decision.action === 'retry') {

@@ -46,8 +46,9 @@ export class Uplink {
   }
 
   /** Call only when a payload is waiting. */
-  admits(): boolean {
-    const admits = this.window.admits(this.flows.size, this.inFlight);
+  admits(packs: boolean): boolean {
+    // One payload is packed while another is sent.
+    const admits = (packs && this.flows.size < 2) || this.window.admits(this.flows.size, this.inFlight);
     this.limiting ||= !admits;
     return admits;
   }
@@ -74,8 +75,8 @@ export class Uplink {
     return this.window.piecesEach(bytesEach, Math.max(1, this.flows.size));
   }
 
-  mark(): Mark {
-    return this.window.mark(performance.now(), this.flows.size);
+  mark(key: string): Mark {
+    return this.window.mark(performance.now(), this.flows.size - Number(this.flows.has(key)));
   }
 
   addInFlight(bytes: number): void {

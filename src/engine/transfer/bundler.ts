@@ -1,0 +1,196 @@
+import { randomBytes } from 'node:crypto';
+import { compactTime } from '../../common/clock.ts';
+import { RecentSet } from '../../common/recent-set.ts';
+import { expandPrefix } from '../../config/template.ts';
+import type { Egress } from '../destination.ts';
+import { BundlePayload, pendingRecord, type BundleDependencies, type BundleOwner } from '../payload/bundle.ts';
+import type { Bundle, Manifest, Member } from '../payload/bundle-store.ts';
+import type { Packing } from '../payload/packing.ts';
+import type { Cursor } from '../queue/cursor.ts';
+import { checkpointOf, UNTRIED } from '../queue/leg.ts';
+import { legOf, type FileRecord } from '../queue/record.ts';
+import { publicPath } from '../source.ts';
+
+/** A larger file gains little from a bundle, and goes alone. */
+const LARGEST_MEMBER_BYTES = 2 ** 20;
+/** These bound memory: the files of one bundle, all the files that wait for one, and the bundles not yet confirmed. */
+const MOST_MEMBERS = 2000;
+const MOST_WAITING = 10_000;
+const MOST_UNCONFIRMED = 16;
+const NAMES_REMEMBERED = 10_000;
+
+/** Files that may share a bundle. */
+interface Group extends Pick<Manifest, 'format' | 'compression'> {
+  readonly folder: string;
+  /** How the bundle's name ends. */
+  readonly extension: string;
+  readonly members: Member[];
+  bytes: number;
+  /** Of its first member. */
+  readonly queuedAt: number;
+  /** On the monotonic clock: when it closes, and when it closes if no more files are queued. */
+  readonly deadline: number;
+  dueAt: number;
+}
+
+/** Gathers one destination's small files into bundles, and keeps each bundle until it is confirmed. */
+export class Bundler implements BundleOwner {
+  readonly destination: string;
+  readonly bundledNames = new RecentSet(NAMES_REMEMBERED);
+  /** The paths that are in a group or a bundle, or wait in `alone`. */
+  readonly reserved = new Set<string>();
+  /** Files queued up to this time wait for no others. */
+  flushUpTo = -Infinity;
+  /** Those that still take files, by what their members have in common. */
+  private readonly groups = new Map<string, Group>();
+  private readonly closed: Group[] = [];
+  private readonly alone: Member[] = [];
+  private readonly unconfirmed = new Set<Bundle>();
+  private waiting = 0;
+
+  constructor(
+    private readonly dependencies: BundleDependencies & { readonly allowanceBytes: () => number },
+    private readonly egress: Egress,
+    private readonly packing: Packing,
+    private readonly busy: { has(key: string): boolean },
+    stored: readonly Bundle[],
+  ) {
+    this.destination = egress.key;
+    for (const bundle of stored) {
+      this.unconfirmed.add(bundle);
+      for (const { path } of bundle.manifest.members) this.reserved.add(path);
+    }
+  }
+
+  /** Milliseconds until `take` has something. It draws files from `untried` as far as it needs to. */
+  dueIn(untried: Cursor): number {
+    const retryIn = this.nextRetry()?.dueIn ?? Infinity;
+    if (retryIn === 0 || this.unconfirmed.size >= MOST_UNCONFIRMED) return retryIn;
+    const exhausted = this.gather(untried);
+    if (this.alone.length > 0 || this.closed.length > 0) return 0;
+    return Math.min(retryIn, this.nextGroup(exhausted)?.dueIn ?? Infinity);
+  }
+
+  /** A bundle, or a file that goes alone. */
+  take(untried: Cursor): BundlePayload | FileRecord | undefined {
+    if (this.dueIn(untried) > 0) return undefined;
+    const retry = this.nextRetry();
+    if (retry?.dueIn === 0) return new BundlePayload(this.dependencies, this, retry.bundle);
+    const exhausted = this.gather(untried);
+    const due = this.nextGroup(exhausted);
+    if (due?.dueIn === 0) this.close(due.key);
+    const group = this.closed.shift();
+    if (group) return new BundlePayload(this.dependencies, this, this.bundleOf(group));
+    const member = this.alone.shift();
+    if (member) this.drop(member);
+    return member && pendingRecord(this.dependencies, this.destination, member);
+  }
+
+  drop({ path }: Member): void {
+    this.reserved.delete(path);
+  }
+
+  reject({ manifest }: Bundle, member: Member, kind?: string): void {
+    const { name, format, compression, queuedAt } = manifest;
+    const record = kind === undefined ? undefined : pendingRecord(this.dependencies, this.destination, member);
+    const place = record && this.placeOf(record);
+    if (!place) this.alone.push(member);
+    else this.join(`${name} ${kind ?? ''}`, member, { ...place, format, compression, queuedAt, deadline: 0, dueAt: 0 });
+  }
+
+  end(bundle: Bundle): void {
+    this.unconfirmed.delete(bundle);
+    this.dependencies.bundles.remove(bundle);
+    for (const member of bundle.manifest.members) this.drop(member);
+  }
+
+  private nextRetry(): { bundle: Bundle; dueIn: number } | undefined {
+    const dueAt = ({ leg }: Bundle): number => leg.failure?.dueAt ?? 0;
+    const idle = [...this.unconfirmed].filter(({ manifest }) => !this.busy.has(manifest.name));
+    const [bundle] = idle.sort((a, b) => dueAt(a) - dueAt(b));
+    return bundle && { bundle, dueIn: Math.max(0, dueAt(bundle) - this.dependencies.queue.clock.now()) };
+  }
+
+  /** The group that closes first. `exhausted`: no more files can be drawn for now. */
+  private nextGroup(exhausted: boolean): { key: string; dueIn: number } | undefined {
+    const now = performance.now();
+    let next: { key: string; dueIn: number } | undefined;
+    for (const [key, { queuedAt, deadline, dueAt }] of this.groups) {
+      const flushed = queuedAt <= this.flushUpTo || this.waiting >= MOST_WAITING;
+      const dueIn = Math.max(0, (exhausted ? (flushed ? 0 : dueAt) : deadline) - now);
+      if (dueIn < (next?.dueIn ?? Infinity)) next = { key, dueIn };
+    }
+    return next;
+  }
+
+  /** Draws files until something can go. Tells whether it stopped because no more can be drawn. */
+  private gather(untried: Cursor): boolean {
+    while (this.alone.length === 0 && this.closed.length === 0) {
+      const record = this.waiting < MOST_WAITING ? untried.take() : undefined;
+      if (!record) return true;
+      this.add(record);
+    }
+    return false;
+  }
+
+  private add(record: FileRecord): void {
+    const { path, version, queuedAt } = record;
+    const { bundle, prefix, compression } = this.egress.settings;
+    const member = { path, size: version.size, mtimeMs: version.mtimeMs };
+    const place = this.placeOf(record);
+    this.reserved.add(path);
+    if (!place || !bundle) return void this.alone.push(member);
+
+    const now = performance.now();
+    // A file that was waiting on the disk before it was queued is part of a backlog.
+    const waited = Math.max(0, Date.now() - Math.min(queuedAt, version.ctimeMs));
+    const times = { queuedAt, deadline: now + bundle.every, dueAt: now + bundle.every - waited };
+    const key = `${expandPrefix(prefix, version.mtimeMs)}\0${place.folder}\0${place.extension}`;
+    const compressed = this.packing.codecFor(publicPath(path)) ? compression : 'none';
+    this.join(key, member, { ...place, ...times, format: bundle.format, compression: compressed });
+  }
+
+  /** Undefined for a file that goes alone. */
+  private placeOf(record: FileRecord): Pick<Group, 'folder' | 'extension'> | undefined {
+    const name = publicPath(record.path);
+    const fits = record.version.size <= Math.min(LARGEST_MEMBER_BYTES, this.maxBytes);
+    const place = fits && !checkpointOf(legOf(record, this.destination)) && this.packing.format?.placeOf(name);
+    return place
+      ? { ...place, extension: place.extension + (this.packing.codecFor(name)?.extension ?? '') }
+      : undefined;
+  }
+
+  /** A bundle that is larger than an allowance could never go. */
+  private get maxBytes(): number {
+    return Math.min(this.egress.settings.bundle?.maxBytes ?? 0, this.dependencies.allowanceBytes() / 4);
+  }
+
+  private join(key: string, member: Member, facts: Omit<Group, 'members' | 'bytes'>): void {
+    if ((this.groups.get(key)?.bytes ?? 0) + member.size > this.maxBytes) this.close(key);
+    const group = this.groups.get(key) ?? { ...facts, members: [], bytes: 0 };
+    this.groups.set(key, group);
+    group.members.push(member);
+    group.bytes += member.size;
+    group.dueAt = Math.min(group.dueAt, facts.dueAt);
+    this.waiting++;
+    if (group.members.length >= MOST_MEMBERS || group.bytes >= this.maxBytes) this.close(key);
+  }
+
+  private close(key: string): void {
+    const group = this.groups.get(key);
+    if (!group) return;
+    this.groups.delete(key);
+    this.waiting -= group.members.length;
+    this.closed.push(group);
+  }
+
+  /** Names sort by time, and the random part keeps those of two devices apart. */
+  private bundleOf({ folder, extension, format, compression, queuedAt, members }: Group): Bundle {
+    const stem = `${compactTime(Date.now(), true)}-${randomBytes(8).toString('hex')}`;
+    const mtimeMs = members[0]?.mtimeMs ?? 0;
+    const manifest = { name: folder + stem + extension, format, compression, mtimeMs, queuedAt, members };
+    const bundle = { id: `${this.destination}/${stem}`, manifest, leg: UNTRIED, sealed: false };
+    this.unconfirmed.add(bundle);
+    return bundle;
+  }
+}
