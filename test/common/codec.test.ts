@@ -44,8 +44,10 @@ test('gzip stores a size over 4 GiB modulo 2^32', () => {
   expect(trailer.finish().subarray(-4).readUInt32LE()).toBe(BLOCK_BYTES);
 });
 
-test.each(Object.entries({ CSV, LOG }))('gzip is within 2%% of gzip -6 on %s', async (_, bytes) => {
-  expect((await pack('gzip', blocksOf(bytes))).length).toBeLessThan(1.02 * pipe(bytes, 'gzip', '-6').length);
+test('gzip is within 2% of gzip -6 on readings and logs', async () => {
+  for (const bytes of [CSV, LOG]) {
+    expect((await pack('gzip', blocksOf(bytes))).length).toBeLessThan(1.02 * pipe(bytes, 'gzip', '-6').length);
+  }
 });
 
 await describeWithDebian('zstd', ['zstd'], (programs) => {

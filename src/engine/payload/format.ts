@@ -6,7 +6,10 @@ export interface Entry {
   /** Permission bits. */
   readonly mode: number;
   readonly bytes: Buffer;
-  /** So many of its first bytes are in an earlier bundle already. A format that holds whole files ignores this. */
+  /**
+   * So many of its first bytes are in an earlier bundle already. A format of rows leaves out those that lie wholly
+   * within them, and a format of whole files ignores this.
+   */
   readonly sentBytes: number;
 }
 

@@ -13,6 +13,7 @@ const READERS = new Map<string, (text: string) => Table | undefined>([
   ['.txt', textTable],
 ]);
 
+const LINE_FEED = 0x0a;
 const UTF8_MARK = '\xef\xbb\xbf';
 /** A UTF-16 byte-order mark, or a control character other than those of terminals: bell to return, and escape. */
 // eslint-disable-next-line no-control-regex
@@ -36,13 +37,19 @@ function encode({ name, bytes, sentBytes }: Entry): Encoded | undefined {
   const skipped = whole.startsWith(UTF8_MARK) ? UTF8_MARK.length : 0;
   const table = READERS.get(extname(name).toLowerCase())?.(whole.slice(skipped));
   if (!table) return undefined;
-  // A row that was sent only in part is sent again whole.
   const sent = sentBytes - skipped;
-  const unsent = table.rows.filter(({ start, end }) => start >= sent || end > sent);
+  const joined = Buffer.allocUnsafe(bytes.length + 1);
+  let length = 0;
+  for (const { text, start, end } of table.rows) {
+    // A row that was sent only in part is sent again whole.
+    if (start < sent && end <= sent) continue;
+    length += joined.write(text, length, 'latin1');
+    joined[length++] = LINE_FEED;
+  }
   return {
     // One byte that is not UTF-8 makes a reader refuse the whole bundle.
     kind: `${isUtf8(bytes) ? 'UTF-8' : 'other'} ${table.kind}`,
     preamble: Buffer.from(table.header === undefined ? '' : `${table.header}\n`, 'latin1'),
-    chunks: [Buffer.from(unsent.map(({ text }) => `${text}\n`).join(''), 'latin1')],
+    chunks: [joined.subarray(0, length)],
   };
 }

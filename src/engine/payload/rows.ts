@@ -11,52 +11,59 @@ export interface Table {
   /** The rows of tables of one kind can follow each other. */
   readonly kind: string;
   readonly header?: string;
-  readonly rows: readonly Row[];
+  /** Can be read once. Short rows would take many times the file's size if they were all held. */
+  readonly rows: Iterable<Row>;
 }
 
-const LINE = /([^\r\n]*)(?:\r\n?|\n|$)/y;
-/** Between quotes a line ending is data. No two branches match the same text, so a mismatch takes linear time. */
-const CSV_ROW = /([^"\r\n]*(?:"[^"]*"[^"\r\n]*)*)(?:\r\n?|\n|$)/y;
 const DELIMITERS = ['\t', ';', ',', '|'];
+/** So many rows decide whether the first is a header. */
+const SAMPLE_ROWS = 100;
 /** How a number, a date or a time starts. */
 const NUMERIC = /^\s*[-+]?[.,]?\d/;
 /** What devices write in place of a number. */
-const NO_NUMBER = /^\W*(?:nan|n\/?a|null|nil|none|inf(?:inity)?|err(?:or)?|true|false|undefined|unknown)?\W*$/i;
+const NO_NUMBER = /^\W*(?:(?:nan|n\/?a|null|nil|none|inf(?:inity)?|err(?:or)?|true|false|undefined|unknown)\W*)?$/i;
 
-export function textTable(text: string): Table | undefined {
-  const rows = split(text, LINE);
-  return rows && { kind: '', rows };
+export function textTable(text: string): Table {
+  return { kind: '', rows: split(text, {}) };
 }
 
 /** An object on each line, or one object on several lines, which becomes one. */
 export function jsonTable(text: string): Table | undefined {
-  const rows = split(text, LINE)?.filter((row) => /[^ \t]/.test(row.text));
-  if (!rows || rows.every((row) => isJsonObject(row.text))) return rows && { kind: '', rows };
-  if (!isJsonObject(text)) return undefined;
-  // A JSON string holds no raw line ending, so this removes only layout.
-  const line = rows.map((row) => row.text.trimStart()).join('');
-  return { kind: '', rows: [{ text: line, start: 0, end: text.trimEnd().length }] };
+  const lines = (): Iterable<Row> => split(text, { blank: /^[ \t]*$/ });
+  for (const line of lines()) {
+    if (isJsonObject(line.text)) continue;
+    if (!isJsonObject(text)) return undefined;
+    // A JSON string holds no raw line ending, so this removes only layout.
+    return { kind: '', rows: [{ text: text.replace(/[\r\n]\s*/g, ''), start: 0, end: text.trimEnd().length }] };
+  }
+  return { kind: '', rows: lines() };
 }
 
 /** Every row must have the same number of fields, and it must be plain whether the first is a header. */
 export function csvTable(text: string): Table | undefined {
-  const rows = split(text, CSV_ROW) ?? [];
-  const filled = rows.filter((row) => row.text !== '');
-  const [top] = filled;
+  const filled = { quotes: true, blank: /^$/ };
+  const [top] = split(text, filled);
   if (!top) return undefined;
   const width = (delimiter: string): number => fieldsOf(top.text, delimiter)?.length ?? 0;
   const delimiter = DELIMITERS.reduce((best, next) => (width(next) > width(best) ? next : best));
-  const [first, ...rest] = filled.map((row) => fieldsOf(row.text, delimiter));
-  if (!first || !rest.every((fields): fields is string[] => fields?.length === first.length)) return undefined;
-  const columns = first.map((head, index) => columnOf(head, rest, index));
+  const first = fieldsOf(top.text, delimiter);
+  if (!first) return undefined;
+  const sample: string[][] = [];
+  for (const row of split(text, filled, top.end)) {
+    const fields = fieldsOf(row.text, delimiter);
+    if (fields?.length !== first.length) return undefined;
+    if (sample.length < SAMPLE_ROWS) sample.push(fields);
+  }
+  const columns = first.map((head, index) => columnOf(head, sample, index));
   // In a single column a blank line is a row with no value.
-  const data = first.length === 1 ? rows : filled;
+  const rows = split(text, first.length === 1 ? { quotes: true } : filled, top.start);
   if (!columns.includes('titled')) {
     // Without a number, the first row may be a header or data.
-    return first.some((field) => NUMERIC.test(field)) ? { kind: `${first.length}${delimiter}`, rows: data } : undefined;
+    return first.some((field) => NUMERIC.test(field)) ? { kind: `${first.length}${delimiter}`, rows } : undefined;
   }
   if (columns.includes('data')) return undefined;
-  return { kind: `header ${top.text}`, header: top.text, rows: data.slice(data.indexOf(top) + 1) };
+  rows.next();
+  return { kind: `header ${top.text}`, header: top.text, rows };
 }
 
 /** What one column tells of the first row. Only a word above nothing but numbers speaks for a header. */
@@ -72,23 +79,39 @@ function columnOf(head: string, rest: readonly string[][], index: number): 'titl
 /** Undefined if a quote neither encloses a field nor is doubled in one (RFC 4180): readers differ on such a row. */
 function fieldsOf(row: string, delimiter: string): string[] | undefined {
   if (!row.includes('"')) return row.split(delimiter);
-  const field = new RegExp(`(?:"([^"]*(?:""[^"]*)*)"|([^"${delimiter}]*))([${delimiter}]|$)`, 'y');
   const fields: string[] = [];
-  for (let match = field.exec(row); match; match = field.exec(row)) {
-    fields.push(match[1] ?? match[2] ?? '');
-    if (!match[3]) return fields;
+  for (let start = 0, end = 0; start <= row.length; start = ++end) {
+    while (row[end] === '"') {
+      end = row.indexOf('"', end + 1) + 1;
+      if (end === 0) return undefined;
+    }
+    const quoted = end > start;
+    for (; end < row.length && row[end] !== delimiter; end++) if (quoted || row[end] === '"') return undefined;
+    fields.push(quoted ? row.slice(start + 1, end - 1) : row.slice(start, end));
   }
-  return undefined;
+  return fields;
 }
 
-function split(text: string, pattern: RegExp): Row[] | undefined {
-  const rows: Row[] = [];
-  for (let start = (pattern.lastIndex = 0); start < text.length; start = pattern.lastIndex) {
-    const row = pattern.exec(text)?.[1];
-    if (row === undefined) return undefined;
-    rows.push({ text: row, start, end: start + row.length });
+interface Splitting {
+  /** Between quotes a line ending is data. */
+  readonly quotes?: boolean;
+  /** Lines that match are left out. */
+  readonly blank?: RegExp;
+}
+
+function* split(text: string, { quotes, blank }: Splitting, start = 0): Generator<Row, void> {
+  const stop = quotes ? /["\r\n]/g : /[\r\n]/g;
+  for (let quoted = false; start < text.length;) {
+    stop.lastIndex = start;
+    let end: number;
+    do {
+      end = stop.test(text) ? stop.lastIndex - 1 : text.length;
+      if (text[end] === '"') quoted = !quoted;
+    } while (end < text.length && (quoted || text[end] === '"'));
+    const row = text.slice(start, end);
+    if (!blank?.test(row)) yield { text: row, start, end };
+    start = end + (text.startsWith('\r\n', end) ? 2 : 1);
   }
-  return rows;
 }
 
 function isJsonObject(text: string): boolean {

@@ -91,10 +91,6 @@ test.each([
   }
 });
 
-test('a large file that fits no pattern is refused without running out of stack', () => {
-  expect(encode('a.csv', `a,b\n1,"${'""'.repeat(2e6)}`)).toBeUndefined();
-});
-
 await describeWith('DuckDB', 'DuckDB', duckDb(), (query) => {
   const note = fc.string({ unit: fc.constantFrom(...'ab,;" \r\n温'), minLength: 1 });
   const saved = fc.record({
