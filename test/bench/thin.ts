@@ -33,6 +33,9 @@ interface Row {
 
 /** A client that has not finished by then is stopped, and what it delivered counts. */
 const LIMIT_SECONDS = 75;
+/** Clients that start together would wait for each other's CPU time. */
+const START_SPACING_MS = 1000;
+const turnToStart = pLimit(1);
 
 /** Files and their size: about 35 s of each link. */
 const LOADS: Record<keyof typeof LINKS, Record<string, [number, number]>> = {
@@ -123,6 +126,7 @@ async function measureClient(row: Row, name: keyof typeof CLIENTS, directory: st
   const store = await (row.protocol === 's3' ? startFarS3(link.onServer, home) : startFarSftp(link.onServer));
   const [program, ...args] = [...link.onClient, ...(await CLIENTS[name](row, tree.root, store, home))];
   await untilQuiet(tree);
+  await turnToStart(() => delay(START_SPACING_MS));
 
   const startedAt = Date.now();
   const elapsed = () => (Date.now() - startedAt) / 1000;

@@ -1,7 +1,7 @@
 import type { InputAttributes, SFTPWrapper } from 'ssh2';
 import { inBackground, onAbort } from '../../common/wait.ts';
 import { messageOf } from '../../common/errors.ts';
-import { Fault, type FaultKind } from '../../engine/destination.ts';
+import { Fault, Interrupted, type FaultKind } from '../../engine/destination.ts';
 import type { Caller } from '../pool.ts';
 import type { SftpConnection } from './connection.ts';
 
@@ -47,6 +47,11 @@ export class Requests {
     this.handles.clear();
   }
 
+  /** A read-back runs in the background, and must not outlive the attempt that it belongs to. */
+  protected assertOpen(): void {
+    if (this.ended) throw new Interrupted();
+  }
+
   protected openHandle(path: string, flags: number, attributes: InputAttributes = {}): Promise<Buffer> {
     return this.ask('open', path, (done) =>
       this.sftp.open(path, flags, attributes, (error, handle) => {
@@ -84,6 +89,7 @@ export class Requests {
   protected ask<Value = void>(verb: string, path: string, send: (done: Done<Value>) => void): Promise<Value> {
     const asked = new Promise<Value>((resolve, reject) => {
       this.caller.signal.throwIfAborted();
+      this.assertOpen();
       if (this.connection.closed) throw new Fault('outage', `Cannot ${verb} ${path}: the connection was lost`);
       this.pending.add(reject);
       send((error, value) => {

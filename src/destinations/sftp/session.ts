@@ -15,7 +15,7 @@ import type { LockDirectories } from '../name-lock.ts';
 import { inBackground } from '../../common/wait.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
 import type { Caller } from '../pool.ts';
-import { readBackDigest } from '../read-back.ts';
+import { readBackDigest, type ReadBack } from '../read-back.ts';
 import type { SftpConnection } from './connection.ts';
 import { SftpLocks } from './locks.ts';
 import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, SftpError, Requests, unless, type Done } from './requests.ts';
@@ -29,10 +29,13 @@ const SMALL_REQUEST = 31 * 1024;
 const [READ, WRITE, CREATE, TRUNCATE] = [0x01, 0x02, 0x08, 0x10];
 
 export class SftpSession extends Requests implements Session {
-  /** What verifying the part needs first, asked for along with its last writes. */
-  private ahead:
-    | { readonly path: string; readonly size: Promise<number | undefined>; readonly handle?: Promise<Buffer> }
-    | undefined;
+  /** What verifying the part needs, asked for along with its writes. */
+  private readonly ahead: { path?: string; size?: Promise<number | undefined>; digest?: Promise<Buffer | undefined> } =
+    {};
+  /** How far the part's writes have been sent, and what the read-back that follows them waits on. */
+  private written = Infinity;
+  private onWritten: (() => void) | undefined;
+  private flushed = false;
 
   constructor(
     connection: SftpConnection,
@@ -47,21 +50,32 @@ export class SftpSession extends Requests implements Session {
   }
 
   async sizeOf(path: string): Promise<number | undefined> {
-    if (this.ahead?.path === path) return this.ahead.size;
+    if (this.ahead.path === path && this.ahead.size) return this.ahead.size;
     const stats = await this.ask<Stats>('look at', path, (done) => this.sftp.lstat(path, done)).catch(unless(MISSING));
     // A directory or a link takes the name, and equals no content.
     return stats && (stats.isDirectory() || stats.isSymbolicLink() ? -1 : stats.size);
   }
 
-  async open(upload: Upload, { path, length }: PartFile): Promise<PartWriter> {
+  async open(upload: Upload, { path, length, readBack }: PartFile): Promise<PartWriter> {
     // Writes overlap, so the file may have holes past the checkpoint: its own size says too little.
     const start = length > 0 && ((await this.sizeOf(path).catch(ifDenied(0))) ?? 0) >= length ? length : 0;
     const flags = start > 0 ? WRITE : WRITE | CREATE | TRUNCATE;
     const attributes = { mode: modeOfCopy(upload.content.mode) };
-    let handle = await this.openHandle(path, flags, attributes).catch(unless(MISSING));
+    // Reading back beside the writes uses the link's other direction, which is idle.
+    const follows = this.connection.answersInTurn && upload.verify === 'checksum';
+    const progress = { ...((start > 0 && readBack) || { length: 0, crc: 0 }) };
+    const open = async (): Promise<Buffer> => {
+      const writing = this.openHandle(path, flags, attributes);
+      const reading = follows ? this.openHandle(path, READ) : undefined;
+      const opened = await writing;
+      this.ahead.path = path;
+      if (reading) this.follow(upload, path, reading, start, progress);
+      return opened;
+    };
+    let handle = await open().catch(unless(MISSING));
     if (!handle) {
       await this.makeDirectory(posix.dirname(path));
-      handle = await this.openHandle(path, flags, attributes);
+      handle = await open();
     }
     // Some servers ignore the mode in an open, and it does nothing to a file that is there already.
     if (isPrivate(upload)) {
@@ -70,12 +84,17 @@ export class SftpSession extends Requests implements Session {
       );
       if (!this.connection.answersInTurn) await protecting;
     }
-    return { start, append: (range) => this.append(upload, path, handle, range).catch(asNoSpace) };
+    return {
+      start,
+      append: (range) => this.append(upload, path, handle, range).catch(asNoSpace),
+      readBack: () => (follows && this.flushed ? { ...progress } : undefined),
+    };
   }
 
   async compare(upload: Upload, path: string, origin: Origin): Promise<Proof | undefined> {
-    const digest = await readBackDigest(upload, READ_BACK[origin], (write) => this.download(upload, path, write));
-    return digest && {};
+    const download = (write: Write): Promise<void> => this.download(upload, path, this.openHandle(path, READ), write);
+    const ahead = this.ahead.path === path ? this.ahead.digest : undefined;
+    return (await (ahead ?? readBackDigest(upload, READ_BACK[origin], download))) && {};
   }
 
   async publish({ overwrite }: Upload, part: string, path: string): Promise<boolean> {
@@ -118,32 +137,45 @@ export class SftpSession extends Requests implements Session {
         const write = this.ask('write', path, (done) => this.sftp.write(handle, chunk, offset, length, position, done));
         writes.push(inBackground(write.then(() => this.shared.window.answered(length))));
         offset += length;
-        position += length;
+        this.written = position += length;
+        this.onWritten?.();
         collectGarbageAfter(length);
       }
     }, range);
     // A server takes the requests for one file in order, so these need not wait for the writes.
-    if (this.shared.fsync)
-      writes.push(this.extension('flush', path, (done) => this.sftp.ext_openssh_fsync(handle, done)));
+    if (this.shared.fsync) {
+      const flush = (done: Done<true>): void => this.sftp.ext_openssh_fsync(handle, (error) => done(error, true));
+      writes.push(inBackground(this.extension('flush', path, flush).then((done) => (this.flushed = done ?? false))));
+    }
     if (range.end === upload.content.size) {
       writes.push(this.closeHandle(path, handle));
-      if (this.connection.answersInTurn && upload.verify !== 'none') {
-        const size = inBackground(this.sizeOf(path));
-        this.ahead = { path, size, ...(upload.verify === 'checksum' && { handle: this.openHandle(path, READ) }) };
-      }
+      if (this.connection.answersInTurn && upload.verify !== 'none') this.ahead.size = inBackground(this.sizeOf(path));
     }
     await Promise.all(writes);
   }
 
-  private async download(upload: Upload, path: string, write: Write): Promise<void> {
+  /** Reads the part back as it is written, from `progress` on. The server must answer in turn. */
+  private follow(upload: Upload, path: string, handle: Promise<Buffer>, written: number, progress: ReadBack): void {
+    this.written = written;
+    const download = (write: Write): Promise<void> => this.download(upload, path, handle, write, progress.length);
+    this.ahead.digest = inBackground(readBackDigest(upload, 'crc32c', download, progress));
+  }
+
+  private async download(
+    upload: Upload,
+    path: string,
+    opening: Promise<Buffer>,
+    write: Write,
+    from = 0,
+  ): Promise<void> {
     const { size } = upload.content;
-    const handle = await ((this.ahead?.path === path && this.ahead.handle) || this.openHandle(path, READ));
+    const handle = await opening;
     const reads: Promise<Buffer>[] = [];
     const spare: Buffer[] = [];
-    for (let position = 0; position < size || reads.length > 0;) {
+    for (let position = from; position < size || reads.length > 0;) {
       const { bytes, depth } = this.pipeline(upload);
-      if (position < size && reads.length < depth) {
-        const length = Math.min(bytes, size - position);
+      const length = Math.min(bytes, size - position, this.written - position);
+      if (length > 0 && reads.length < depth) {
         const buffer = spare.pop();
         reads.push(
           inBackground(
@@ -151,8 +183,11 @@ export class SftpSession extends Requests implements Session {
           ),
         );
         position += length;
+      } else if (reads.length === 0) {
+        await new Promise<void>((resolve) => (this.onWritten = resolve));
       } else {
         const chunk = await (reads.shift() as Promise<Buffer>);
+        this.assertOpen();
         this.shared.window.answered(chunk.length);
         await write(chunk);
         spare[0] = chunk;

@@ -2,6 +2,7 @@ import { crc32c } from '@node-rs/crc32';
 import { createHash, hash, randomUUID } from 'node:crypto';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { CHECK_NAME } from '../../../src/destinations/condition-check.ts';
 import { crcBytes, joinCrcs } from './crc.ts';
 import { ChunkDecoder, type Exchange, type Headers, type Reply, type Request } from './http.ts';
 
@@ -80,7 +81,7 @@ export class S3Sink {
       if (method === 'DELETE' && this.uploads.delete(uploadId)) return { status: 204 };
     } else if (method === 'PUT') {
       const reply = this.#refuseIfTaken(key, headers) ?? store(this.objects, key, headers, content);
-      if (reply.status === 200) this.arrivals.push(Date.now());
+      if (reply.status === 200 && !key.endsWith(CHECK_NAME)) this.arrivals.push(Date.now());
       return reply;
     } else if (method === 'POST' && query?.has('uploads')) {
       return this.#createUpload(headers);
