@@ -2,23 +2,19 @@
 import { constants } from 'node:fs';
 import { messageOf } from '../common/errors.ts';
 import type { RecordsSettings } from '../config/records.ts';
-import type { InstanceSettings, Settings } from '../config/settings.ts';
-import { expandPrefix } from '../config/template.ts';
+import type { EgressSettings, InstanceSettings, Settings } from '../config/settings.ts';
 import type { Egress } from '../engine/destination.ts';
-import type { Intake, ScanReport } from '../engine/source.ts';
+import { publicPath, type ScanReport } from '../engine/source.ts';
 import { access } from '../fs/calls.ts';
 import { requireDeclaredMounts } from '../fs/declared-mounts.ts';
 import { probeWritable, realPathOf, requireListable } from '../fs/real-paths.ts';
 import type { Platform } from '../platform/platform.ts';
 import { Vault } from '../platform/vault/vault.ts';
 import type { Schedule } from '../schedule/schedule.ts';
-import { Finder } from '../sources/directory/finder.ts';
-import { Markers } from '../sources/directory/markers.ts';
-import { Names } from '../sources/directory/names.ts';
-import { readyAtOnce } from '../sources/directory/readiness.ts';
 import { outputsOf } from './directories.ts';
 import { openEgresses, type EgressNeeds } from './egress.ts';
-import { excludedDirectories } from './config/overlaps.ts';
+import { Forecast, type Estimate } from './forecast.ts';
+import { landingsAt, walkReady, type FoundFile, type Landing } from './preview.ts';
 import { planInstance } from './config/plan.ts';
 import { secretReader } from './secrets.ts';
 import { checkConfiguration } from './config/validate.ts';
@@ -29,11 +25,19 @@ export interface Finding {
   readonly text: string;
 }
 
+/** What the files would become at one egress. */
+export interface Saving extends Estimate {
+  /** False if the egress has neither key, so that those in `trial` are a suggestion. */
+  readonly configured: boolean;
+  readonly trial: EgressSettings;
+}
+
 export interface Preview {
   readonly count: number;
   readonly bytes: number;
   readonly examples: readonly { readonly path: string; readonly location: string }[];
   readonly scan: ScanReport;
+  readonly savings: readonly Saving[];
 }
 
 export interface InstanceCheck {
@@ -50,6 +54,7 @@ export interface InstanceCheck {
 
 const EXAMPLES = 3;
 const PROBE_MS = 15_000;
+const SUGGESTED = { compression: 'gzip', bundle: { format: 'tar', every: 60_000, maxBytes: 32 * 2 ** 20 } } as const;
 
 /** Throws a UsageError for a fault outside the instances. */
 export async function runCheck(
@@ -60,18 +65,22 @@ export async function runCheck(
   const { thingName, vaultThing, defaults } = platform;
   const settings = await checkConfiguration(document, { thingName, vaultThing, defaults, stateDirectory });
   new Vault(settings, stateDirectory).requireSupported();
-  const needs: EgressNeeds = {
-    // Only the store knows which mounts were there before.
-    volumes: { requireMounted: () => Promise.resolve() },
-    awsCredentials: platform.awsCredentials,
-    secrets: secretReader(platform, () => settings, stateDirectory),
-  };
+  const needs = needsWithoutStore(platform, settings, stateDirectory);
   const checks = settings.instances.map((instance) =>
     checkInstance(instance, needs, stateDirectory).catch((error: unknown) => faulty(instance.id, error)),
   );
   const invalid = settings.invalid.map(({ id, reason }) => faulty(id, reason));
   const { notices, quantities } = settings;
   return { notices, quantities, instances: [...(await Promise.all(checks)), ...invalid] };
+}
+
+export function needsWithoutStore(platform: Platform, settings: Settings, stateDirectory: string): EgressNeeds {
+  return {
+    // Only the store knows which mounts were there before.
+    volumes: { requireMounted: () => Promise.resolve() },
+    awsCredentials: platform.awsCredentials,
+    secrets: secretReader(platform, () => settings, stateDirectory),
+  };
 }
 
 function faulty(id: string, reason: unknown): InstanceCheck {
@@ -175,28 +184,40 @@ function nextTimes(schedule: Schedule): InstanceCheck['times'] {
   return times;
 }
 
-/** Walks as a scan does, but counts a file that has yet to settle as ready, and leaves set-aside files alone. */
 async function previewFiles(settings: InstanceSettings, egresses: Egress[], stateDirectory: string): Promise<Preview> {
-  const { ingress } = settings;
-  const root = realPathOf(ingress.path);
   const found = { count: 0, bytes: 0, examples: [] as Preview['examples'][number][] };
-  const intake: Intake = {
-    knows: () => false,
-    offer(path, { size, mtimeMs }): undefined {
-      found.bytes += size;
-      if (++found.count > EXAMPLES) return;
-      for (const { destination, settings: to } of egresses) {
-        found.examples.push({ path, location: destination.locate(expandPrefix(to.prefix, mtimeMs) + path) });
-      }
-    },
-    backedUp: false,
-    room: () => Promise.resolve(),
-    reclaim: () => Promise.resolve(),
-    requireMounted: () => Promise.resolve(),
-    scanned: () => undefined,
-  };
-  const names = new Names(ingress, root, excludedDirectories(settings, stateDirectory));
-  const readiness = ingress.readiness.strategy === 'marker' ? new Markers(root, ingress.readiness.suffix) : readyAtOnce;
-  const survey = await new Finder(root, names, readiness, intake, new AbortController().signal).walk('');
-  return { ...found, scan: survey.report() };
+  const targets = await Promise.all(egresses.map((egress) => targetOf(egress, settings)));
+  const scan = await walkReady(settings, stateDirectory, (file) => {
+    found.count++;
+    found.bytes += file.version.size;
+    for (const { forecast, trialLanding, locate } of targets) {
+      forecast.add(file, trialLanding(file));
+      if (found.count <= EXAMPLES) found.examples.push({ path: publicPath(file.path), location: locate(file) });
+    }
+  });
+  const root = realPathOf(settings.ingress.path);
+  const savings = targets.map(async ({ trial, configured, forecast }) => ({
+    trial,
+    configured,
+    ...(await forecast.estimate(root)),
+  }));
+  return { ...found, scan, savings: await Promise.all(savings) };
+}
+
+interface Target extends Omit<Saving, keyof Estimate> {
+  readonly forecast: Forecast;
+  readonly trialLanding: (file: FoundFile) => Landing;
+  /** Where the file lands under the settings as they are. */
+  readonly locate: (file: FoundFile) => string;
+}
+
+async function targetOf({ settings, destination }: Egress, { ingress }: InstanceSettings): Promise<Target> {
+  // A requested file never waits for a bundle.
+  const unbundled = ingress.readiness.strategy === 'request' && { bundle: undefined };
+  const actual = { ...settings, ...unbundled };
+  const configured = actual.bundle !== undefined || actual.compression !== 'none';
+  const trial = configured ? actual : { ...actual, ...SUGGESTED, ...unbundled };
+  const [landing, trialLanding] = await Promise.all([landingsAt(actual), landingsAt(trial)]);
+  const locate = (file: FoundFile): string => destination.locate(landing(file).name);
+  return { trial, configured, forecast: new Forecast(trial.bundle?.maxBytes), trialLanding, locate };
 }

@@ -34,12 +34,13 @@ export function eventLog(): Emit {
 }
 
 function describe({ type, instance, context, message, active }: EngineEvent): string {
-  const subject = 'path' in context ? context.path : undefined;
+  const subject = 'path' in context ? context.path : 'bundle' in context && context.bundle;
   const destination = 'destination' in context ? `(${context.destinationName})` : undefined;
   // permission-denied also covers a missing or unmounted directory, so the log uses broader words.
   const what = type === 'permission-denied' ? `cannot use ${context.role}` : type;
   const words = [instance && `${instance}:`, what, active === false && 'cleared', subject, destination];
-  const detail = type === 'replication-completed' ? describeConfirmation(context) : message;
+  const detail =
+    type === 'replication-completed' || type === 'bundle-completed' ? describeConfirmation(context) : message;
   return words.filter(Boolean).join(' ') + (detail ? `: ${detail}` : '');
 }
 

@@ -8,6 +8,8 @@ import type { PlatformOptions } from './platform-options.ts';
 import { findState } from './state-directory.ts';
 import { fit, widthOf, wrap } from './terminal.ts';
 
+const WORTHWHILE = 0.9;
+
 export async function check(options: PlatformOptions): Promise<void> {
   const { stateDirectory, lastRun } = await findState(options.state);
   const platform = await openPlatform({ ...options, thing: options.thing ?? lastRun?.thingName });
@@ -42,6 +44,7 @@ function drawInstance({ id, settings, findings, times, waitingFor, preview }: In
     ...facts('when', describeTimes(times, settings)),
     ...facts('onlyWhen', settings.schedule.onlyWhen ? [condition] : []),
     ...facts('files', preview ? describeFiles(preview, settings) : []),
+    ...facts('savings', preview ? describeSavings(preview) : []),
     ...facts('then', [describeCompletion(settings)]),
   ];
 }
@@ -81,6 +84,18 @@ function describeFiles({ count, bytes, examples, scan }: Preview, { ingress }: I
     ...describeSkipped(scan).map((skipped) => `skips ${skipped}`),
     ...(scan.skipped.filtered ? [`leaves out ${plural(scan.skipped.filtered, 'name')} by its settings`] : []),
   ];
+}
+
+/** A suggestion is made only if it is worth a change of what lands. */
+function describeSavings({ count, bytes, savings }: Preview): string[] {
+  return savings.flatMap(({ configured, trial: { name, compression, bundle }, ...packed }) => {
+    const worthwhile = packed.bytes < bytes * WORTHWHILE || packed.objects < count * WORTHWHILE;
+    if (count === 0 || (!configured && !worthwhile)) return [];
+    const keys = [compression !== 'none' && `compression: ${compression}`, bundle && `bundle: ${bundle.format}`];
+    const subject = `with ${keys.filter(Boolean).join(' and ')}, ${name} ${configured ? 'gets' : 'would get'}`;
+    const amount = (size: number, requests: number): string => `${formatBytes(size)} in ${plural(requests, 'request')}`;
+    return [`${subject} about ${amount(packed.bytes, packed.objects)}, in place of ${amount(bytes, count)}`];
+  });
 }
 
 function describeCompletion({ completion: { onSuccess, archiveDir } }: InstanceSettings): string {

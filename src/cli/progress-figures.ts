@@ -1,6 +1,6 @@
 /** How much is left, how fast it goes, and a bar for each file: shared by every live view. */
 import { sum } from '../common/sum.ts';
-import type { InstanceStatus, RunningFile, Tally } from '../engine/status.ts';
+import type { InstanceStatus, RunningFile, Tally, Volume } from '../engine/status.ts';
 import { bar, formatBytes } from './format.ts';
 import { fit } from './terminal.ts';
 
@@ -18,6 +18,14 @@ export function backlogOf({ awaiting, inProgress, inProgressCount, failed }: Wor
 
 export function bytesSent({ replicated, inProgress }: Work): number {
   return replicated.bytes + sum(inProgress, ({ bytesDone }) => bytesDone);
+}
+
+/** The wire's bytes are those of both directions, as a carrier bills them. */
+export function volumeOf(destinations: readonly Volume[]): { source: number; wire: number } {
+  return {
+    source: sum(destinations, ({ sourceBytes }) => sourceBytes),
+    wire: sum(destinations, ({ wireBytesSent, wireBytesReceived }) => wireBytesSent + wireBytesReceived),
+  };
 }
 
 /** Bytes per second over the last few seconds. */

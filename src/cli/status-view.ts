@@ -3,7 +3,7 @@ import type { InstanceDocument } from '../control/status-document.ts';
 import type { Device } from './fleet.ts';
 import { formatBytes, formatCount, formatDuration, plural } from './format.ts';
 import { fit, table, wrap } from './terminal.ts';
-import { backlogOf, fileBars } from './progress-figures.ts';
+import { backlogOf, fileBars, volumeOf } from './progress-figures.ts';
 
 export interface Viewport {
   readonly width: number;
@@ -19,7 +19,9 @@ interface Row {
   readonly status?: InstanceDocument;
 }
 
-const HEADINGS = ['INSTANCE', 'STATE', 'QUEUED', 'BACKLOG', 'RATE', 'LEFT', 'SENT', 'FAILED'];
+const HEADINGS = ['INSTANCE', 'STATE', 'QUEUED', 'BACKLOG', 'RATE', 'LEFT', 'SENT', 'FAILED', 'SOURCE', 'WIRE'];
+/** These are shown together, and only where no name has to be cut for them. */
+const IF_ROOM = ['SOURCE', 'WIRE'];
 const LIVE_ONLY = ['RATE', 'LEFT'];
 const EXPENDABLE = ['SENT', 'LEFT', 'RATE', 'BACKLOG'];
 const FILE_BARS = 8;
@@ -28,7 +30,6 @@ const LABEL_WIDTH = 30;
 
 export function drawStatus(devices: readonly Device[], { width, height, live, now }: Viewport): string[] {
   const rows = devices.flatMap(rowsOf);
-  const columns = (cells: string[]): string[] => cells.filter((_, i) => live || !LIVE_ONLY.includes(HEADINGS[i] ?? ''));
   const files = rows.flatMap(({ name, device, status }) =>
     (device.trouble ? [] : (status?.inProgress ?? [])).map((file) => {
       const to = (status?.destinations?.length ?? 0) > 1 ? ` to ${nameOf(file)}` : '';
@@ -39,7 +40,7 @@ export function drawStatus(devices: readonly Device[], { width, height, live, no
   const note = (name: string, text: string): string[] => wrap(`${fit(name, labelWidth)}: `, text, width);
   const sections = [
     [fit(title(devices), width)],
-    rows.length > 0 ? table([HEADINGS, ...rows.map(cellsOf)].map(columns), 2, width, EXPENDABLE) : [],
+    rows.length > 0 ? drawTable(rows, live ? [] : LIVE_ONLY, width) : [],
     fileBars(files, FILE_BARS, width),
     [
       ...devices.flatMap(({ name, trouble }) => (trouble ? note(name ?? 'Offline', trouble) : [])),
@@ -51,6 +52,14 @@ export function drawStatus(devices: readonly Device[], { width, height, live, no
   const lines = sections.flatMap((section) => (section.length > 0 ? ['', ...section] : [])).slice(1);
   if (lines.length <= height) return lines;
   return [...lines.slice(0, height - 1), `… and ${plural(lines.length - height + 1, 'more line')}`];
+}
+
+function drawTable(rows: readonly Row[], hidden: readonly string[], width: number): string[] {
+  const cells = [HEADINGS, ...rows.map(cellsOf)];
+  const without = (headings: readonly string[]): string[][] =>
+    cells.map((row) => row.filter((_, index) => !headings.includes(HEADINGS[index] ?? '')));
+  const whole = table(without(hidden), 2, Infinity);
+  return (whole[0]?.length ?? 0) <= width ? whole : table(without([...hidden, ...IF_ROOM]), 2, width, EXPENDABLE);
 }
 
 function title(devices: readonly Device[]): string {
@@ -75,7 +84,13 @@ function cellsOf({ name, device, status }: Row): string[] {
   const rate = state === 'sending' ? device.rateOf(status.instance) : 0;
   const pace = rate >= 1 ? [`${formatBytes(rate)}/s`, formatDuration(bytes / rate)] : ['-', '-'];
   const totals = [status.replicated.count, status.failed.count].map(formatCount);
-  return [name, state, formatCount(count), formatBytes(bytes), ...pace, ...totals];
+  return [name, state, formatCount(count), formatBytes(bytes), ...pace, ...totals, ...volumeCells(status)];
+}
+
+/** A fleet may hold devices whose version does not count these. */
+function volumeCells({ destinations = [] }: InstanceDocument): string[] {
+  const { source, wire } = volumeOf(destinations);
+  return [source, wire].map((bytes) => (destinations.length > 0 && bytes >= 0 ? formatBytes(bytes) : '-'));
 }
 
 function stateOf(status: InstanceDocument): string {

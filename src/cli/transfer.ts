@@ -7,10 +7,15 @@ import { UsageError } from '../common/errors.ts';
 import { openHost } from '../platform/host/platform.ts';
 import { egressFor, secretsFor } from './destination-url.ts';
 import { requireRunning, sendOnce, serve } from './lifecycle.ts';
+import { addOptionalChoices } from './optional-choice.ts';
 import { defaultStateDirectory } from './state-directory.ts';
 
 interface TransferOptions {
   readonly watch?: boolean;
+  readonly dryRun?: boolean;
+  readonly compress?: string;
+  readonly bundle?: string;
+  readonly maxBandwidth?: string;
   readonly include?: string[];
   readonly exclude?: string[];
   readonly all?: boolean;
@@ -27,6 +32,18 @@ const COMMANDS = [
   ['copy', 'keep', 'send a file or directory, and leave it in place'],
 ] as const;
 
+const PACKING = [
+  { flag: '--compress', choices: ['gzip', 'zstd'], description: 'compress what is sent' },
+  { flag: '--bundle', choices: ['tar', 'lines'], description: 'send small files together' },
+] as const;
+
+/** The options that stand for a key, so that a fault in one is told in the user's own terms. */
+const FLAG_OF_KEY = new Map([
+  ['completion.writerGrace', '--writer-grace'],
+  ['limits.maxBandwidth', '--max-bandwidth'],
+  ['compression', '--compress'],
+]);
+
 export function addTransfers(program: Command): void {
   const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
   for (const [name, onSuccess, description] of COMMANDS) {
@@ -34,7 +51,11 @@ export function addTransfers(program: Command): void {
       .command(name)
       .description(description)
       .argument('<SRC>', 'a file or directory')
-      .argument('<DEST>', 'a directory, or a URL such as s3://bucket/prefix')
+      .argument('<DEST>', 'a directory, or a URL such as s3://bucket/prefix');
+    addOptionalChoices(command, PACKING);
+    command
+      .option('--max-bandwidth <rate>', 'send no faster than this, such as 500kB/s or 8Mbps')
+      .option('--dry-run', 'list what would go where, and send nothing')
       .option('--watch', 'keep running, and send files as they appear')
       .option('--include <glob>', 'send only files that match (repeatable)', collect)
       .option('--exclude <glob>', 'leave files that match (repeatable)', collect)
@@ -44,7 +65,7 @@ export function addTransfers(program: Command): void {
       .option('--region <name>', "the bucket's region")
       .option('-o, --option <key=value>', 'any other egress key, such as onExisting=overwrite (repeatable)', collect)
       .option('--state <directory>', 'where the queue is kept')
-      .action((source: string, destination: string, options: TransferOptions) => {
+      .action(async (source: string, destination: string, options: TransferOptions) => {
         const ingress = ingressFor(source, options);
         const egress = egressWith(egressFor(destination), options);
         const place = createHash('sha256').update(
@@ -52,11 +73,18 @@ export function addTransfers(program: Command): void {
         );
         const stateDirectory =
           options.state ?? join(defaultStateDirectory(), 'transfers', place.digest('hex').slice(0, 16));
-        const instance = { ingress, egress: [egress], completion: { onSuccess, writerGrace: options.writerGrace } };
+        const { writerGrace, maxBandwidth } = options;
+        const instance = {
+          ingress,
+          egress: [egress],
+          completion: { onSuccess, writerGrace },
+          limits: { maxBandwidth },
+        };
         const open = async (): Promise<ComponentOptions> => ({
           ...(await standalone(name, instance, stateDirectory)),
           auditKept: !options.watch,
         });
+        if (options.dryRun) return (await import('./dry-run.ts')).dryRun(await open());
         return options.watch ? serve(open, requireRunning) : sendOnce(open);
       });
     if (onSuccess === 'keep') continue;
@@ -72,7 +100,7 @@ export async function standalone(id: string, instance: object, stateDirectory: s
   const [invalid] = resolveSettings(document, platform).invalid;
   if (invalid) {
     const reason = invalid.reason.replace(/^component\.instances\.\w+\.(egress\[0\]\.)?/, '');
-    throw new UsageError(reason.replace('completion.writerGrace', '--writer-grace'));
+    throw new UsageError(reason.replace(/^\S+/, (key) => FLAG_OF_KEY.get(key) ?? key));
   }
   return { stateDirectory: resolve(stateDirectory), platform };
 }
@@ -87,7 +115,10 @@ function ingressFor(source: string, { include, exclude, all, quietSecs }: Transf
   return { path: dirname(path), include: [basename(path).replace(/[\\*?[\]{}]/g, '\\$&')], tempNames: [], readiness };
 }
 
-function egressWith(egress: Record<string, unknown>, { endpointUrl, region, option = [] }: TransferOptions): object {
+function egressWith(egress: Record<string, unknown>, options: TransferOptions): object {
+  const { endpointUrl, region, compress, bundle, option = [] } = options;
+  if (compress) egress.compression = compress;
+  if (bundle) egress.bundle = { format: bundle };
   for (const setting of option) {
     const [, path, value] = /^([\w.-]+)=(.*)$/s.exec(setting) ?? [];
     if (path === undefined) throw new UsageError('--option takes key=value, such as onExisting=overwrite');

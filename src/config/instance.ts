@@ -1,5 +1,6 @@
 import { isAbsolute, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
+import { HAS_ZSTD } from '../common/codec.ts';
 import { fault, pathTo } from './fault.ts';
 import { resolveFileServer } from './file-server.ts';
 import type * as Written from './generated/types.ts';
@@ -122,6 +123,7 @@ function resolveEgresses(written: Written.Instance['egress'], { id, path, tokens
     if ('endpointUrl' in egress && !URL.canParse(egress.endpointUrl ?? ''))
       throw fault(`${at}.endpointUrl`, 'is not a valid URL');
     if (egress.type === 'http' && !URL.canParse(egress.url)) throw fault(`${at}.url`, 'is not a valid URL');
+    checkPayloadKeys(egress, at);
     if (egresses.some((other) => isDeepStrictEqual(other, egress))) throw fault(at, 'repeats another egress');
     egresses.push(egress);
   }
@@ -131,6 +133,24 @@ function resolveEgresses(written: Written.Instance['egress'], { id, path, tokens
     const key = entries[index]?.[0];
     return { ...egress, label, name: typeof key === 'string' ? key : label };
   });
+}
+
+function checkPayloadKeys(egress: Written.Egress, path: string): void {
+  const { compression, bundle } = egress;
+  if ('lockFile' in egress && (bundle || compression !== 'none')) {
+    const problem = 'cannot be used with lockFile, whose readers expect each table file under its own name';
+    throw fault(`${path}.${bundle ? 'bundle' : 'compression'}`, problem);
+  }
+  if (compression === 'zstd' && !HAS_ZSTD) {
+    throw fault(
+      `${path}.compression`,
+      `cannot be zstd on Node.js ${process.versions.node}: use gzip, or Node.js 22.15 or later`,
+    );
+  }
+  if (!bundle) return;
+  if (bundle.every > MAX_TIMER_MS) throw fault(`${path}.bundle.every`, 'must be at most 24d');
+  if (bundle.maxBytes < 1000 || bundle.maxBytes > 2 ** 30)
+    throw fault(`${path}.bundle.maxBytes`, 'must be from 1kB to 1GiB');
 }
 
 function resolveCompletion(instance: Written.Instance, path: string, notices: string[]): CompletionSettings {

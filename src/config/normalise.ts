@@ -36,6 +36,8 @@ export function normalise(value: unknown, declared: Shape, position: Position, i
     position.notices.push(`${position.path} is accepted but has no effect`);
     position = { ...position, notices: [] };
   }
+  // `bundle: tar` stands for `bundle: { format: tar }`.
+  if (typeof value === 'string' && shape.properties?.format?.enum) value = { format: value };
   if (Array.isArray(value)) return shape.items ? normaliseItems(value, shape.items, position) : value;
   if (isMembers(value)) return normaliseMembers(value, shape, position, isMembers(inherited) ? inherited : {});
   return normaliseScalar(value, shape, position);

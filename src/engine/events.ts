@@ -121,3 +121,8 @@ export const SEVERITY: Readonly<Record<EventType, Severity>> = {
   'allowance-spent': 'warning',
   'disk-low': 'warning',
 };
+
+/** The `info` events that every file makes. A job's are not among them, since its requester waits for them. */
+export function isRoutineFileEvent({ type, context }: EngineEvent): boolean {
+  return SEVERITY[type] === 'info' && 'path' in context && type !== 'job-state-changed';
+}

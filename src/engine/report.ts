@@ -1,5 +1,6 @@
 /** The parts of an instance's status. They come from counters and the heads of indexes, whatever the backlog. */
 import { messageOf } from '../common/errors.ts';
+import { sum } from '../common/sum.ts';
 import type { Quarantine } from './completion/quarantine.ts';
 import { namesOf } from './events.ts';
 import type { Throttle } from './limits/throttle.ts';
@@ -35,7 +36,7 @@ export function reportWork(queue: Queue, lanes: readonly Lane[], quarantine: Qua
   return {
     awaiting: { ...notBeingSent(queue, 'queued', sending), files: awaitingFiles(queue, sending) },
     inProgress: running.slice(0, LIST_LIMIT),
-    inProgressCount: running.length,
+    inProgressCount: sum(running, ({ files = 1 }) => files),
     replicated: queue.totals.tally('replicated'),
     failed: failed(queue, quarantine, sending),
     destinations: lanes.map(destinationStatus),
@@ -91,6 +92,7 @@ export function notBeingSent(queue: Queue, state: ShownState, sending: ReadonlyM
 function runningFiles({ attempts, egress }: Lane): RunningFile[] {
   return [...attempts.values()].map(({ payload, size, bytesDone, percent, number }) => ({
     path: payload.name,
+    ...(payload.bundle && { files: payload.members.length }),
     size,
     bytesDone,
     percent: Math.round(percent * 10) / 10,
@@ -139,11 +141,11 @@ function describeFailure(record: FileRecord, state: TroubledState): FailedFile {
   return state === 'cleanup_failed' ? { ...file, cleanupAttempts: cleanup?.attempts } : file;
 }
 
-function destinationStatus({ egress, breaker: { outage } }: Lane): DestinationStatus {
-  const names = namesOf(egress.settings);
-  if (!outage) return { ...names, reachable: true };
+function destinationStatus({ egress, counters, breaker: { outage } }: Lane): DestinationStatus {
+  const always = { ...namesOf(egress.settings), ...counters.volumeAt(egress) };
+  if (!outage) return { ...always, reachable: true };
   const downSince = new Date(outage.startedAt).toISOString();
-  return { ...names, reachable: false, downSince, lastError: outage.lastError };
+  return { ...always, reachable: false, downSince, lastError: outage.lastError };
 }
 
 function obstructed(lanes: readonly Lane[]): Notice[] {

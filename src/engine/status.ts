@@ -17,6 +17,8 @@ export interface AwaitingFile {
 
 export interface RunningFile extends DestinationNames {
   readonly path: string;
+  /** For a bundle: how many it holds. */
+  readonly files?: number;
   readonly size: number;
   readonly bytesDone: number;
   readonly percent: number;
@@ -32,7 +34,16 @@ export interface FailedFile {
   readonly cleanupAttempts?: number;
 }
 
-export interface DestinationStatus extends DestinationNames {
+/** Since the process started. */
+export interface Volume {
+  /** The files that were confirmed, as they are on this device. */
+  readonly sourceBytes: number;
+  /** All that crossed the sockets, with requests, TLS and failed attempts. For a directory, the objects' bytes. */
+  readonly wireBytesSent: number;
+  readonly wireBytesReceived: number;
+}
+
+export interface DestinationStatus extends DestinationNames, Volume {
   readonly reachable: boolean;
   readonly downSince?: string;
   readonly lastError?: string;

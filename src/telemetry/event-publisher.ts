@@ -3,7 +3,7 @@ import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { TokenBucket } from '../common/token-bucket.ts';
 import { atMost } from '../common/wait.ts';
-import { SEVERITY, type Emit, type EngineEvent } from '../engine/events.ts';
+import { isRoutineFileEvent, SEVERITY, type Emit, type EngineEvent } from '../engine/events.ts';
 import { BusUnavailable } from '../protocol/bus.ts';
 import { clip, clipFields, largestThatFits } from '../protocol/fit.ts';
 import type { Publisher } from '../protocol/publisher.ts';
@@ -69,9 +69,8 @@ export class EventPublisher {
   private admits(event: EngineEvent): boolean {
     const { queueLimit } = LIMITS[this.side];
     if (isOutcome(event)) return this.outcomes < queueLimit.critical;
-    const severity = SEVERITY[event.type];
-    const rateLimited = severity === 'info' && 'path' in event.context && event.type !== 'job-state-changed';
-    return this.queue.length - this.outcomes < queueLimit[severity] && (!rateLimited || this.takeToken(event));
+    const hasRoom = this.queue.length - this.outcomes < queueLimit[SEVERITY[event.type]];
+    return hasRoom && (!isRoutineFileEvent(event) || this.takeToken(event));
   }
 
   /** Each instance is guaranteed a tenth of the rate, so that a busy instance cannot starve a quiet one. */

@@ -139,6 +139,30 @@ test('the cloud gets only events that are grave enough, and no commands if so se
   expect(iotCore.filters).toEqual([]);
 });
 
+test('of an instance that bundles, the cloud gets bundles, warnings and files that go alone', async () => {
+  const egress = [
+    { type: 'local', path: scratch(), bundle: 'tar' },
+    { type: 'local', path: scratch() },
+  ];
+  const instances = { a: { ingress: { path: scratch() }, egress } };
+  const { cloud, component, events } = await onNucleus('java', { cloud: { enabled: true } }, { instances });
+  const sent = [
+    ['file-ready', { path: 'small' }],
+    ['replication-started', { path: 'b.tar', bundle: 'b.tar', destination: 'local#1' }],
+    ['replication-failed', { path: 'b.tar', bundle: 'b.tar', destination: 'local#1' }],
+    ['replication-completed', { path: 'small', bundle: 'b.tar', destination: 'local#1' }],
+    ['replication-completed', { path: 'small', destination: 'local#2' }],
+    ['replication-completed', { path: 'large', destination: 'local#1' }],
+    ['file-deleted', { path: 'small' }],
+    ['bundle-completed', { bundle: 'b.tar', destination: 'local#1' }],
+  ] as const;
+  for (const [type, context] of sent) component.emit({ type, context, instance: 'a' });
+  const ofFiles = (all) =>
+    all.map(({ type, context }) => [type, context]).filter(([type]) => type !== 'component-ready');
+  await expect.poll(() => ofFiles(cloud.events())).toEqual([sent[2], sent[5], sent[7]]);
+  await expect.poll(() => ofFiles(events())).toHaveLength(sent.length);
+});
+
 test('a northbound heartbeat goes to IoT Core alone, with the mirror off', async () => {
   const { iotCore, states, component } = await onNucleus('lite', { heartbeat: { destination: 'northbound' } });
   await expect.poll(() => iotCore.published).toHaveLength(1);

@@ -105,8 +105,19 @@ it('counts each file once in the backlog, whether it has failed, is being tried 
   await component.start();
   await expect.poll(() => seen.at(-1)?.failed.count).toBe(3);
   for (const status of [seen.at(-1)!, component.status()]) {
-    expect(drawStatus([device(undefined, [status])], VIEW)[3]).toMatch(/^a +outage +3 +123 B .* 3$/);
+    expect(drawStatus([device(undefined, [status])], VIEW)[3]).toMatch(/^a +outage +3 +123 B .* 3 +0 B +0 B$/);
   }
+});
+
+it('counts each file of a bundle that is on its way', async () => {
+  const site = rig((root) => ({
+    egress: [{ type: 'local', path: `${root}/out`, bundle: { maxBytes: 300_000 } }],
+    limits: { maxBandwidth: '10kB/s' },
+  }));
+  site.drop({ a: 'a'.repeat(100_000), b: 'b'.repeat(100_000), c: 'c'.repeat(100_000) });
+  await site.start();
+  await expect.poll(() => site.status().inProgress).toMatchObject([{ files: 3 }]);
+  expect(drawStatus([device(undefined, [site.status()])], VIEW)[3]).toMatch(/^a +sending +3 /);
 });
 
 it('says why an instance is held up', () => {

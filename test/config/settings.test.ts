@@ -39,7 +39,17 @@ describe('defaults', () => {
         rescanSecs: 30,
         readiness: { strategy: 'stability', quietSecs: 5 },
       },
-      egress: [{ ...local, label: 'local', name: 'local', prefix: '', fsync: true, onExisting: 'keepBoth' }],
+      egress: [
+        {
+          ...local,
+          label: 'local',
+          name: 'local',
+          prefix: '',
+          fsync: true,
+          onExisting: 'keepBoth',
+          compression: 'none',
+        },
+      ],
       completion: {
         onSuccess: 'keep',
         onExhausted: 'retainInPlace',

@@ -18,6 +18,10 @@ test.each([
   [records({ fileMode: '888' }), 'octal'],
   [records({ snapshotTime: '24:00' }), 'time of day'],
   [{ ingress: { path: '/in' }, egress: [{ type: 'local', path: '/out', lockFile: {} }] }, 'egress[0].lockFile'],
+  ...[{ compression: 'gzip' }, { bundle: 'tar' }].map((keys) => [
+    { ...records({}), egress: [{ type: 'local', path: '/out', lockFile: {}, ...keys }] },
+    `egress[0].${Object.keys(keys).join()} cannot be used with lockFile`,
+  ]),
 ])('bad table settings %# are named', (instance, reason) => {
   const instances = [{ id: 'a', egress: [{ type: 'local', path: '/out' }], ...instance }];
   const { invalid } = resolveSettings({ component: { instances } }, { thingName: 'gw' });

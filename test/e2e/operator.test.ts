@@ -43,7 +43,7 @@ async function tryEveryVerb(address: string[], env = {}) {
     return `${code} ${output}`;
   };
   expect(await said('status')).toMatch(
-    /^0 gw-01, 1 instance\n[^]*spool +idle +0 +0 B +0 +1\n\nspool: a.csv \(exhausted\)/,
+    /^0 gw-01, 1 instance\n[^]*spool +idle +0 +0 B +0 +1 +0 B +0 B\n\nspool: a.csv \(exhausted\)/,
   );
   expect(await said('requeue', 'spool', 'a.csv')).toBe('0 Requeued 1 file of spool');
   expect(await said('deactivate', 'spool', '--no-persist')).toBe('0 spool is inactive until the component restarts');
@@ -120,7 +120,7 @@ await describeWithDebian('over mosquitto', MOSQUITTO, (programs) => {
     (await client()).pubsub.publish('ecv1/noise/FileReplicator/state', Buffer.from('{"status":'));
     writeTree(first.root, { 'in/b.csv': 'b' });
     await second.product.stop();
-    await expect.poll(watcher.stdout).toMatch(/gw-01\/spool +idle.* 1 +1\nyork\/gw-02\/spool +offline/);
+    await expect.poll(watcher.stdout).toMatch(/gw-01\/spool +idle.* 1 +1 +1 B +1 B\nyork\/gw-02\/spool +offline/);
     expect(readTree(join(first.root, 'out'))['b.csv']).toBe('b');
     expect(watcher.output()).not.toContain('noise');
   });

@@ -2,19 +2,18 @@ import { isDeepStrictEqual } from 'node:util';
 import { atMost } from '../../common/wait.ts';
 import { serveBroadcast } from '../../control/broadcast.ts';
 import { Inbox } from '../../control/inbox.ts';
-import { SEVERITY, type Severity } from '../../engine/events.ts';
 import { openMqttBus } from '../../platform/mqtt/broker.ts';
 import type { BrokerSettings, MqttBus } from '../../platform/mqtt/bus.ts';
 import type { Bus, Unsubscribe } from '../../protocol/bus.ts';
 import { Publisher } from '../../protocol/publisher.ts';
 import { pacedBus } from '../../protocol/paced-bus.ts';
 import { Announcer } from '../../telemetry/announcer.ts';
+import { goesToCloud } from '../../telemetry/cloud-events.ts';
 import { EventPublisher } from '../../telemetry/event-publisher.ts';
 import type { Runtime } from '../runtime.ts';
 import { componentVerbs } from './verbs.ts';
 
 const FLUSH_MS = 1000;
-const SEVERITY_RANK: Readonly<Record<Severity, number>> = { info: 0, warning: 1, critical: 2 };
 
 interface Connection {
   readonly broker: BrokerSettings;
@@ -43,8 +42,7 @@ export class BusConnections {
     this.announcer = new Announcer(runtime);
     runtime.listen((event) => {
       if (publishers.local) local.emit(event);
-      if (publishers.cloud && SEVERITY_RANK[SEVERITY[event.type]] >= SEVERITY_RANK[runtime.settings.cloud.minSeverity])
-        cloud.emit(event);
+      if (publishers.cloud && goesToCloud(event, runtime.settings)) cloud.emit(event);
     });
   }
 

@@ -48,6 +48,9 @@ export const GROUPS = {
     'authFailures',
     'writeFailures',
     'throttleDelayMs',
+    'bytesSource',
+    'bytesWireSent',
+    'bytesWireReceived',
     'bandwidthLimitBytesPerSec',
   ],
   FileReplicatorSchedule: [

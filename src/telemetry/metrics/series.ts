@@ -151,6 +151,11 @@ function transfers({ id, counters, lanes, throttle: { rate } }: Instance): Serie
     dimensions: { instance: id, destinationType, result },
     totals,
   });
+  const volume = (type: string): Values => {
+    const egresses = lanes.map(({ egress }) => egress).filter(({ settings }) => settings.type === type);
+    const { sourceBytes, wireBytesSent, wireBytesReceived } = counters.at(type).totalVolume(egresses);
+    return { bytesSource: sourceBytes, bytesWireSent: wireBytesSent, bytesWireReceived: wireBytesReceived };
+  };
   const types = lanes.map(({ egress }) => egress.settings.type);
   const together = types.length > 1 ? 'multi' : types.join();
   return [
@@ -159,7 +164,7 @@ function transfers({ id, counters, lanes, throttle: { rate } }: Instance): Serie
       {
         group: 'FileReplicatorDestination',
         dimensions: { instance: id, destinationType: type },
-        totals: counters.at(type).link,
+        totals: { ...counters.at(type).link, ...volume(type) },
         levels: {
           linkConnected: !lanes.some(({ egress, down }) => egress.settings.type === type && down),
           bandwidthLimitBytesPerSec: rate === Infinity ? 0 : rate,

@@ -1,0 +1,69 @@
+/** What a directory holds to send, and where it would land. Nothing is written, and no destination is contacted. */
+import type { Codec } from '../common/codec.ts';
+import type { EgressSettings, InstanceSettings } from '../config/settings.ts';
+import { expandPrefix } from '../config/template.ts';
+import type { BundleFormat } from '../engine/payload/format.ts';
+import { loadPacking } from '../engine/payload/packing.ts';
+import { publicPath, type Intake, type ScanReport } from '../engine/source.ts';
+import type { Version } from '../engine/version.ts';
+import { realPathOf } from '../fs/real-paths.ts';
+import { Finder } from '../sources/directory/finder.ts';
+import { Markers } from '../sources/directory/markers.ts';
+import { Names } from '../sources/directory/names.ts';
+import { readyAtOnce } from '../sources/directory/readiness.ts';
+import { excludedDirectories } from './config/overlaps.ts';
+
+const LARGEST_MEMBER_BYTES = 2 ** 20;
+
+export interface FoundFile {
+  /** Below the ingress directory. */
+  readonly path: string;
+  readonly version: Version;
+}
+
+export interface Landing {
+  /** The object's name. In a bundle's, `*` stands for the part that is chosen when it closes. */
+  readonly name: string;
+  /** Absent if the file goes alone. */
+  readonly format?: BundleFormat;
+  readonly codec?: Codec;
+}
+
+/** Walks as a scan does, but counts a file that has yet to settle as ready, and leaves set-aside files alone. */
+export async function walkReady(
+  settings: InstanceSettings,
+  stateDirectory: string,
+  visit: (file: FoundFile) => void,
+): Promise<ScanReport> {
+  const { ingress } = settings;
+  const root = realPathOf(ingress.path);
+  const intake: Intake = {
+    knows: () => false,
+    offer(path, version): undefined {
+      visit({ path, version });
+    },
+    backedUp: false,
+    room: () => Promise.resolve(),
+    reclaim: () => Promise.resolve(),
+    requireMounted: () => Promise.resolve(),
+    scanned: () => undefined,
+  };
+  const names = new Names(ingress, root, excludedDirectories(settings, stateDirectory));
+  const readiness = ingress.readiness.strategy === 'marker' ? new Markers(root, ingress.readiness.suffix) : readyAtOnce;
+  const survey = await new Finder(root, names, readiness, intake, new AbortController().signal).walk('');
+  return survey.report();
+}
+
+/** Goes by name and size. A file whose bytes do not suit its bundle's format goes alone after all. */
+export async function landingsAt(egress: EgressSettings): Promise<(file: FoundFile) => Landing> {
+  const packing = await loadPacking(egress);
+  const largest = Math.min(LARGEST_MEMBER_BYTES, egress.bundle?.maxBytes ?? 0);
+  return ({ path, version }) => {
+    const name = publicPath(path);
+    const place = version.size <= largest ? packing.format?.placeOf(name) : undefined;
+    const codec = packing.codecFor(name);
+    const object = place ? `${place.folder}*${place.extension}` : name;
+    const prefix = expandPrefix(egress.prefix, version.mtimeMs);
+    return { name: prefix + object + (codec?.extension ?? ''), format: place && packing.format, codec };
+  };
+}
