@@ -157,7 +157,7 @@ describe('check', () => {
     const landed = listTree(target).map((path) => join(target, path.replace(/\d{8}T[\d.]+Z-\w{16}/, '*')));
     expect(new Set(planned)).toEqual(new Set(landed));
     expect(landed).toEqual(expect.arrayContaining(output.match(/(?<= -> ).*/g)!));
-    const [, bytes, requests] = /cloud gets about (.*) in (\d+) requests/.exec(output)!;
+    const [, bytes, requests] = /cloud gets about (.*?) in (\d+) requests/.exec(output)!;
     // A bundle may close while the scan is still finding files for it.
     expect(Number(requests)).toBe(new Set(landed).size);
     expect(Math.abs(bytesIn(bytes!) / landedBytes() - 1)).toBeLessThan(0.15);
