@@ -1,6 +1,6 @@
 import { isAbsolute, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { HAS_ZSTD } from '../common/codec.ts';
+import zlib from 'node:zlib';
 import { fault, pathTo } from './fault.ts';
 import { resolveFileServer } from './file-server.ts';
 import type * as Written from './generated/types.ts';
@@ -141,7 +141,7 @@ function checkPayloadKeys(egress: Written.Egress, path: string): void {
     const problem = 'cannot be used with lockFile, whose readers expect each table file under its own name';
     throw fault(`${path}.${bundle ? 'bundle' : 'compression'}`, problem);
   }
-  if (compression === 'zstd' && !HAS_ZSTD) {
+  if (compression === 'zstd' && !('zstdCompress' in zlib)) {
     throw fault(
       `${path}.compression`,
       `cannot be zstd on Node.js ${process.versions.node}: use gzip, or Node.js 22.15 or later`,
