@@ -2,17 +2,21 @@ import { afterAll, test } from 'vitest';
 import { MODES } from '../support/nucleus/nucleus.ts';
 import { Episode } from './episode.ts';
 import { STRATEGIES } from './producers.ts';
-import type { Variant } from './world.ts';
+import { PACKINGS, type Variant } from './world.ts';
 
 const COMPLETIONS = ['delete', 'archive', 'archive on another file system'] as const;
 
 /** The defaults are the short run. `npm run soak` sets others. Kills and files are for each episode. */
-const { SEED = 0, EPISODES = 2, KILLS = 5, FILES = 300 } = process.env;
+const { SEED = 0, EPISODES = 4, KILLS = 5, FILES = 300 } = process.env;
 const [kills, files] = [Number(KILLS), Number(FILES)];
 const seeds = Array.from({ length: Number(EPISODES) }, (_, index) => Number(SEED) + index);
 
-/** Any 24 seeds in a row try each strategy with each completion, with and without leave to read the bucket. */
+/**
+ * Any 24 seeds in a row try each strategy with each completion, with and without leave to read the bucket, and any
+ * 16 that start at a multiple of 4 try each strategy with each packing.
+ */
 const variantOf = (seed: number): Variant => ({
+  packing: PACKINGS[(seed + Math.floor(seed / 4)) % 4],
   strategy: STRATEGIES[seed % 4],
   completion: COMPLETIONS[seed % 3],
   writeOnly: (seed + Math.floor(seed / 12)) % 2 === 1,
@@ -24,8 +28,8 @@ afterAll(() => console.log('Passed:', passed));
 
 for (const seed of seeds) {
   const variant = variantOf(seed);
-  const { strategy, completion, writeOnly, mode } = variant;
-  const title = `seed ${seed} (${strategy}, ${completion}, ${writeOnly ? 'write-only' : 'readable'}, ${mode})`;
+  const { packing, strategy, completion, writeOnly, mode } = variant;
+  const title = `seed ${seed} (${packing}, ${strategy}, ${completion}, ${writeOnly ? 'write-only' : 'readable'}, ${mode})`;
 
   test(`nothing is lost, shown in part or left behind: ${title}`, { timeout: 0 }, async ({ onTestFailed }) => {
     onTestFailed(() => console.error(`Replay: SEED=${seed} EPISODES=1 KILLS=${kills} FILES=${files} npm run soak`));

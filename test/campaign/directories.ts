@@ -54,7 +54,7 @@ export class Directory extends Place {
 
   /** Whether an event about this file has yet to be heard. */
   isNews(path: string) {
-    return this.names.get(path)?.length !== lstatSync(join(this.root, path)).size;
+    return this.sizes.get(path) !== lstatSync(join(this.root, path)).size;
   }
 
   notice(path: string, written = false) {
@@ -62,6 +62,6 @@ export class Directory extends Place {
     if (written) this.violate('Partial', path, 'was written under its final name');
     const bytes = unless('ENOENT', () => readFileSync(join(this.root, path)));
     if (bytes) this.published(path, bytes);
-    else if (this.names.has(path)) this.violate('Lost', path, 'was removed');
+    else if (this.sizes.has(path)) this.violate('Lost', path, 'was removed');
   }
 }

@@ -15,12 +15,13 @@ import { startWorld, type Variant, type World } from './world.ts';
 const STEPS_PER_KILL = 4;
 const CATCH_UP_MS = 10_000;
 const MOMENTS = ['any', 'claimed', 'set aside', 'part file', 'object stored'];
-const LARGE_BYTES = 6 * 2 ** 20;
+/** Even as compressed text, this takes two parts. */
+const LARGE_BYTES = 8 * 2 ** 20;
 
 /** One device, from its first start until it has drained. */
 export class Episode {
-  private readonly oracle = new Oracle();
-  private readonly bucket = new Place('the bucket', this.oracle);
+  private readonly oracle: Oracle;
+  private readonly bucket: Place;
   private readonly copies: Directory;
   private readonly archive: Directory;
   private readonly producers: Producers;
@@ -41,9 +42,10 @@ export class Episode {
     private readonly variant: Variant,
     private readonly world: World,
   ) {
-    const { oracle } = this;
+    const oracle = (this.oracle = new Oracle(variant.packing === 'lines'));
     const { producerFs, ingress, staging } = world;
     this.dice = new Dice(`faults ${seed}`);
+    this.bucket = new Place('the bucket', oracle);
     this.copies = new Directory('the directory', oracle, world.copies);
     this.archive = new Directory('the archive', oracle, world.archive);
     this.producers = new Producers(producerFs, ingress, staging, variant.strategy, oracle, new Dice(`files ${seed}`));
@@ -75,8 +77,9 @@ export class Episode {
     const { world, moments, producers } = this;
     const { objects } = world.s3;
     objects.set = (key, object) => {
-      const life = this.bucket.published(key, object.body);
-      if (life && this.producing && dice.oneIn(6)) producers.meddle(life.path);
+      for (const life of this.bucket.published(key, object.body)) {
+        if (this.producing && dice.oneIn(6)) producers.meddle(life.path);
+      }
       moments.emit('object stored');
       return Map.prototype.set.call(objects, key, object);
     };
@@ -87,7 +90,7 @@ export class Episode {
         this.copies.notice(path, written);
       }),
       watchTree(world.ingress, (path) => {
-        const [, folder, name] = /^(.*?)\.+(file\d+\.dat)\./.exec(path) ?? [];
+        const [, folder, name] = /^(.*?)\.+(file\d+\.\w{3})\./.exec(path) ?? [];
         if (!name) return;
         if (dice.oneIn(2)) producers.resume(folder + name);
         if (this.producing && dice.oneIn(30)) producers.meddle(folder + name);
@@ -127,7 +130,7 @@ export class Episode {
   private async catchUp() {
     const { bucket, oracle } = this;
     const deadline = performance.now() + CATCH_UP_MS;
-    while (bucket.names.size < 0.6 * oracle.lives.size && performance.now() < deadline) await delay(20);
+    while (bucket.livesSeen < 0.6 * oracle.lives.size && performance.now() < deadline) await delay(20);
     this.producers.write(100);
     await this.reach('set aside', deadline - performance.now());
   }
@@ -172,8 +175,8 @@ export class Episode {
     const exit = await this.product.stop();
     this.log += this.product.output();
 
-    for (const path of new Set([...listTree(world.archive), ...this.archive.names.keys()])) this.archive.notice(path);
-    for (const path of this.copies.names.keys()) this.copies.notice(path);
+    for (const path of new Set([...listTree(world.archive), ...this.archive.sizes.keys()])) this.archive.notice(path);
+    for (const path of this.copies.sizes.keys()) this.copies.notice(path);
     this.audit();
     this.requireNone('left over', this.leftovers());
     if (this.variant.completion !== 'delete') this.requireNone('not archived', oracle.missingFrom([this.archive]));

@@ -1,7 +1,12 @@
 /** Knows what the producers wrote, and judges what is found. It imports nothing of the product. */
 import { createCipheriv } from 'node:crypto';
+import { dirname } from 'node:path';
+import { gunzip, untar } from '../support/unpack.ts';
 
 export const LABEL_BYTES = 8;
+const HEADER = 'label,offset,noise\n';
+const ROW_BYTES = 128;
+const BUNDLE_NAME = /(^|\/)\d{8}T[\d.]+Z-\w+\.(tar|csv)$/;
 
 /** One file from its creation on. It only ever grows, and its first bytes say which it is. */
 export class Life {
@@ -16,15 +21,28 @@ export class Life {
   constructor(
     readonly label: string,
     readonly path: string,
+    private readonly hasRows: boolean,
   ) {}
 
   /** Gives the next bytes to write. */
   grow(count: number) {
     const [key, start] = [Buffer.alloc(16, this.label), Buffer.alloc(16, String(this.bytes.length))];
-    const more = createCipheriv('aes-128-ctr', key, start).update(Buffer.alloc(count));
-    if (this.bytes.length === 0) more.write(this.label);
+    const cipher = createCipheriv('aes-128-ctr', key, start);
+    const noise = (length: number) => cipher.update(Buffer.alloc(length));
+    const more = this.hasRows && count > 0 ? this.rows(count, noise) : noise(count);
+    if (this.bytes.length === 0 && !this.hasRows) more.write(this.label);
     this.bytes = Buffer.concat([this.bytes, more]);
     return more;
+  }
+
+  /** Whole rows of at least `count` bytes. Each says whose it is, and where it lies. */
+  private rows(count: number, noise: (length: number) => Buffer) {
+    let text = this.bytes.length === 0 ? HEADER : '';
+    do {
+      const row = `${this.label},${this.bytes.length + text.length},${noise(ROW_BYTES).toString('base64')}`;
+      text += `${row.slice(0, ROW_BYTES - 1)}\n`;
+    } while (text.length < count);
+    return Buffer.from(text);
   }
 
   finish() {
@@ -48,14 +66,18 @@ export class Oracle {
   readonly lives = new Map<string, Life>();
   readonly violations: string[] = [];
 
+  /** `writesRows`: the files are CSV, and not random bytes. */
+  constructor(readonly writesRows: boolean) {}
+
   begin(path: string) {
-    const life = new Life(String(this.lives.size).padStart(LABEL_BYTES, '0'), path);
+    const life = new Life(String(this.lives.size).padStart(LABEL_BYTES, '0'), path, this.writesRows);
     this.lives.set(life.label, life);
     return life;
   }
 
   identify(bytes: Buffer) {
-    return this.lives.get(bytes.toString('latin1', 0, LABEL_BYTES));
+    const start = this.writesRows ? HEADER.length : 0;
+    return this.lives.get(bytes.toString('latin1', start, start + LABEL_BYTES));
   }
 
   /** The lives that some place lacks. */
@@ -77,41 +99,105 @@ export class Oracle {
   }
 }
 
+/** The part of a life that an object holds. */
+interface Piece {
+  life: Life;
+  /** The object. */
+  name: string;
+  start: number;
+  end: number;
+  /** Its path in a tar archive. */
+  member?: string;
+}
+
 /** A destination or the archive, as told of each thing that appears there. */
 export class Place {
-  readonly names = new Map<string, { life: Life; length: number }>();
-  private readonly longest = new Map<Life, number>();
+  /** Of each object, as it is stored. */
+  readonly sizes = new Map<string, number>();
+  private readonly objects = new Map<string, Piece[]>();
+  private readonly pieces = new Map<Life, Piece[]>();
 
   constructor(
     readonly title: string,
     private readonly oracle: Oracle,
   ) {}
 
-  holds(life: Life) {
-    return (this.longest.get(life) ?? 0) >= life.owed;
+  get livesSeen() {
+    return this.pieces.size;
   }
 
-  published(name: string, bytes: Buffer) {
-    const { length } = bytes;
-    // A name that is taken gets tags before its extension.
-    const path = name.replace(/\.[^/]*\./, '.');
-    if (length === 0 && [...this.oracle.lives.values()].some((life) => life.path === path && life.mayBeSentEarly))
-      return;
-    const life = this.oracle.identify(bytes);
-    if (!life?.startsWith(bytes)) return this.violate('Corrupt', name, `has ${length} bytes that nobody wrote`);
-    if (!life.finished.includes(length) && !life.mayBeSentEarly)
-      this.violate('Partial', name, `has ${length} bytes of ${life}`);
-    if (path !== life.path) this.violate('Misplaced', name, `holds ${life}`);
-    const earlier = this.names.get(name);
-    if (earlier && (earlier.life !== life || earlier.length > length)) {
-      this.violate('Overwritten', name, `held ${earlier.length} bytes of ${earlier.life}, now ${length} of ${life}`);
+  holds(life: Life) {
+    const inOrder = (this.pieces.get(life) ?? []).toSorted((a, b) => a.start - b.start);
+    return inOrder.reduce((held, { start, end }) => (start <= held ? Math.max(held, end) : held), 0) >= life.owed;
+  }
+
+  /** Gives the lives that the object holds. A bundle may be replaced, and what it held before then no longer counts. */
+  published(storedName: string, stored: Buffer) {
+    const [name, bytes] = gunzip([storedName, stored]);
+    const pieces = this.piecesOf(name, bytes).filter((piece) => piece !== undefined);
+    const replaced = this.objects.get(name) ?? [];
+    if (!BUNDLE_NAME.test(name) && replaced[0] && pieces[0]) this.requireGrown(name, replaced[0], pieces[0]);
+    for (const { life } of replaced) {
+      this.pieces.set(
+        life,
+        this.pieces.get(life)!.filter((piece) => piece.name !== name),
+      );
     }
-    this.names.set(name, { life, length });
-    this.longest.set(life, Math.max(length, this.longest.get(life) ?? 0));
-    return life;
+    for (const piece of pieces) this.pieces.set(piece.life, [...(this.pieces.get(piece.life) ?? []), piece]);
+    this.objects.set(name, pieces);
+    this.sizes.set(storedName, stored.length);
+    return pieces.map(({ life }) => life);
   }
 
   violate(kind: string, name: string, detail: string): undefined {
     this.oracle.violations.push(`${kind}: ${name} in ${this.title} ${detail}`);
+  }
+
+  private piecesOf(name: string, bytes: Buffer): (Piece | undefined)[] {
+    if (!BUNDLE_NAME.test(name)) return [this.wholeFile(name, bytes)];
+    return name.endsWith('.tar')
+      ? untar(bytes).map(([member, content]) => this.wholeFile(name, content, member))
+      : this.rows(name, bytes);
+  }
+
+  private wholeFile(name: string, bytes: Buffer, member?: string) {
+    // A name that is taken gets tags before its extension.
+    const path = (member ?? name).replace(/\.[^/]*\./, '.');
+    const isEarly = (life: Life) => life.path === path && life.mayBeSentEarly;
+    if (bytes.length === 0 && [...this.oracle.lives.values()].some(isEarly)) return undefined;
+    const life = this.oracle.identify(bytes);
+    if (!life?.startsWith(bytes)) return this.violate('Corrupt', name, `has ${bytes.length} bytes that nobody wrote`);
+    if (path !== life.path) this.violate('Misplaced', name, `holds ${life}`);
+    return this.requireFinished({ life, name, start: 0, end: bytes.length, member });
+  }
+
+  /** One piece for each run of rows. A life's first row stands for its header too. */
+  private rows(name: string, bytes: Buffer) {
+    if (!bytes.toString().startsWith(HEADER)) return [this.violate('Corrupt', name, 'has no header')];
+    const pieces: Piece[] = [];
+    for (let at = HEADER.length; at < bytes.length; at += ROW_BYTES) {
+      const row = bytes.subarray(at, at + ROW_BYTES);
+      const [label, offset] = row.toString().split(',');
+      const [life, start] = [this.oracle.lives.get(label), Number(offset)];
+      const end = start + ROW_BYTES;
+      if (!life?.bytes.subarray(start, end).equals(row)) return [this.violate('Corrupt', name, `has the row ${row}`)];
+      if (dirname(name) !== dirname(life.path)) this.violate('Misplaced', name, `holds ${life}`);
+      const last = pieces.at(-1);
+      if (last?.life === life && last.end === start) last.end = end;
+      else pieces.push({ life, name, start: start === HEADER.length ? 0 : start, end });
+    }
+    return pieces.map((piece) => this.requireFinished(piece));
+  }
+
+  private requireFinished(piece: Piece) {
+    const { life, name, end } = piece;
+    if (!life.finished.includes(end) && !life.mayBeSentEarly)
+      this.violate('Partial', name, `has ${end} bytes of ${life}`);
+    return piece;
+  }
+
+  private requireGrown(name: string, earlier: Piece, { life, end }: Piece) {
+    if (earlier.life === life && earlier.end <= end) return;
+    this.violate('Overwritten', name, `held ${earlier.end} bytes of ${earlier.life}, now ${end} of ${life}`);
   }
 }

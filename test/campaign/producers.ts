@@ -89,7 +89,7 @@ export class Producers {
 
   /** A file that changed in its removal, and whose name was used again, comes back numbered and without a marker. */
   markNumbered() {
-    const numbered = listTree(this.ingress).filter((path) => /\.\d+\.dat$/.test(path));
+    const numbered = listTree(this.ingress).filter((path) => /\.\d+\.\w{3}$/.test(path));
     for (const path of numbered) if (!existsSync(this.at(path) + MARKER)) this.mark(this.at(path));
   }
 
@@ -202,7 +202,7 @@ export class Producers {
   }
 
   private newPath(folder: string) {
-    const path = join(folder, `file${this.serial++}.dat`);
+    const path = join(folder, `file${this.serial++}.${this.oracle.writesRows ? 'csv' : 'dat'}`);
     this.paths.push(path);
     return path;
   }

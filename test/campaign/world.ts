@@ -11,7 +11,11 @@ import { startLink } from './link.ts';
 import { copyScript, startProducerProcess } from './producer-process.ts';
 import type { STRATEGIES } from './producers.ts';
 
+/** What the bucket is sent. The directory gets the same bundles, uncompressed. */
+export const PACKINGS = ['plain', 'gzip', 'tar', 'lines'] as const;
+
 export interface Variant {
+  packing: (typeof PACKINGS)[number];
   strategy: (typeof STRATEGIES)[number];
   completion: 'delete' | 'archive' | 'archive on another file system';
   writeOnly: boolean;
@@ -20,10 +24,10 @@ export interface Variant {
 
 export type World = Awaited<ReturnType<typeof startWorld>>;
 
-const READINESS = { stability: { quietSecs: 0.05 }, glob: { ready: ['*.dat'] } };
+const READINESS = { stability: { quietSecs: 0.05 }, glob: { ready: ['*.dat', '*.csv'] } };
 
 /** A device on which the built product is deployed, with a bucket and a directory to send to. */
-export async function startWorld({ strategy, completion, writeOnly, mode }: Variant) {
+export async function startWorld({ packing, strategy, completion, writeOnly, mode }: Variant) {
   const root = scratch();
   const [ingress, staging, copies, work] = ['ingress', 'staging', 'copies', 'work'].map((name) => join(root, name));
   const archive = mkdtempSync(join(completion === 'archive on another file system' ? '/dev/shm' : root, 'fr-archive-'));
@@ -50,6 +54,7 @@ export async function startWorld({ strategy, completion, writeOnly, mode }: Vari
     nucleus.tokenExchange.credentials = credentials;
   }
 
+  const bundle = packing === 'tar' || packing === 'lines' ? { format: packing, every: '100ms' } : undefined;
   rotateCredentials();
   configure({
     ingress: { path: ingress, recursive: true, rescanSecs: 1, readiness: { strategy, ...READINESS[strategy] } },
@@ -59,8 +64,10 @@ export async function startWorld({ strategy, completion, writeOnly, mode }: Vari
         bucket: s3.bucket,
         endpointUrl: link.url,
         multipart: { thresholdBytes: '5MiB', partSizeBytes: '5MiB' },
+        compression: packing === 'plain' ? 'none' : 'gzip',
+        ...(bundle && { bundle }),
       },
-      disk: { type: 'local', path: copies },
+      disk: { type: 'local', path: copies, ...(bundle && { bundle }) },
     },
     completion: completion === 'delete' ? { onSuccess: 'delete' } : { onSuccess: 'archive', archiveDir: archive },
     retry: { baseDelayMs: 10, maxDelayMs: 100, stallTimeout: '2s' },

@@ -6,6 +6,7 @@ import { Fault } from '../../src/engine/destination.ts';
 import type { Platform } from '../../src/platform/platform.ts';
 import { noise, rig, tapWire, untilAborted } from '../support/rig.ts';
 import { listTree } from '../support/scratch.ts';
+import { gunzip, untar } from '../support/unpack.ts';
 
 type Awaitable<Value> = Value | Promise<Value>;
 
@@ -127,6 +128,50 @@ export function conforms(title: string, makeTarget: () => Awaitable<Target>) {
       expect(component.eventsOf('replication-started').map(({ context }) => context.attempt)).toEqual([1, 1]);
       await holds({ large });
     });
+
+    it('compresses what is not compressed yet, and resumes in mid-file after a restart', async () => {
+      const { target, component, wire, large, inMidFile } = await setUp({}, { compression: 'gzip' });
+      const held = inMidFile((_, { signal }) => untilAborted(signal));
+      component.drop({ large });
+      await Promise.all([component.start(), held]);
+      await component.stop();
+      const others = { empty: '', 'a/b.csv': 'a,b\n1,2\n', 'c.JPG': 'photo' };
+      component.drop(others);
+      wire.bytes = 0;
+      await (await component.start()).drained();
+      expect(wire.bytes < large.length).toBe(!target.startsOver);
+      const landed = Object.entries(await target.read());
+      expect(landed.map(([name]) => name).sort()).toEqual(['a/b.csv.gz', 'c.JPG', 'empty.gz', 'large.gz']);
+      expect(digests(Object.fromEntries(landed.map(gunzip)))).toEqual(digests({ large, ...others }));
+      await expect.poll(() => target.leftovers()).toEqual([]);
+    });
+
+    it.each(['tar', 'lines'])(
+      'lands each row of %s bundles once, though a reply is lost and a member grows',
+      async (format) => {
+        const { target, component } = await setUp({}, { compression: 'gzip', bundle: { format, every: '200ms' } });
+        let lost = false;
+        component.onDestination = (destination) => {
+          const send = destination.send.bind(destination);
+          destination.send = async (upload) => {
+            const receipt = await send(upload);
+            if (lost) return receipt;
+            lost = true;
+            appendFileSync(join(component.inbox, 'é 1/b.csv'), '4,d\n');
+            throw new Fault('outage', 'The reply was lost');
+          };
+        };
+        component.drop({ 'é 1/a.csv': 'n,s\n1,a\n', 'é 1/b.csv': 'n,s\n2,b\n', 'é 1/c.csv': 'n,s\n3,c\n' });
+        await (await component.start()).drained();
+        const bundles = Object.entries(await target.read()).map(gunzip);
+        const tables = format === 'tar' ? bundles.flatMap(([, bytes]) => untar(bytes)) : bundles;
+        expect(bundles).toHaveLength(2);
+        expect(tables.filter(([name]) => !/^é 1\/.+\.csv$/.test(name))).toEqual([]);
+        const rows = tables.flatMap(([, bytes]) => String(bytes).split('\n').slice(1, -1));
+        expect(rows.sort()).toEqual(['1,a', '2,b', '3,c', '4,d']);
+        await expect.poll(() => target.leftovers()).toEqual([]);
+      },
+    );
 
     it.each(['small', 'large'])('puts a %s file beside other content that has its name', async (size) => {
       const { target, component, large, holds } = await setUp();
