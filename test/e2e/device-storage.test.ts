@@ -243,6 +243,21 @@ await describeWith('a disk that is full at the first start', 'a mount namespace'
     expect(Object.fromEntries(copies)).toEqual(BACKLOG);
   });
 
+  it.concurrent('is drained in bundles, and a kill doubles no file', async (test) => {
+    const device = await startDevice(test);
+    const start = await fullDevice(device, 'bytes');
+    const bundle = { format: 'tar', every: '1s', maxBytes: '500kB' };
+    const egress = [{ type: 'local', path: device.path('out'), bundle }];
+    const first = start({ egress, limits: { maxBandwidth: '600kB/s' } });
+    await waitFor(first, 'a source had gone', () => filesIn(device, 'disk/in').length < 200);
+    await first.stop('SIGKILL');
+    await drained(device, start({ egress }));
+
+    const { stdout } = await device.sh('mkdir unpacked; cat out/*.tar | tar -xvif - -C unpacked');
+    expect(stdout.trim().split('\n')).toHaveLength(200);
+    expect(device.read('unpacked')).toEqual(BACKLOG);
+  });
+
   it.concurrent('answers status, refuses a second process, and takes room that another hand makes', async (test) => {
     const device = await startDevice(test);
     const start = await fullDevice(device, 'inodes');
