@@ -124,9 +124,12 @@ async function verify(upload: Upload, session: Session, path: string): Promise<P
   if (size === undefined) throw cannotVerify(`the server does not show ${path}`, 'none');
   if (size !== upload.content.size) return undefined;
   if (upload.verify === 'size') return {};
-  return session.compare(upload, path, 'ours').catch((error: unknown) => {
-    throw error instanceof Fault && error.denied ? cannotVerify(error.message, 'size') : error;
-  });
+  return session.compare(upload, path, 'ours').catch(ifUnreadable);
+}
+
+/** For `.catch()` on a read-back: a refusal is thrown on with the setting that does without one. */
+export function ifUnreadable(error: unknown): never {
+  throw error instanceof Fault && error.denied ? cannotVerify(error.message, 'size') : error;
 }
 
 /** The mode of a copy that only our account may read. */

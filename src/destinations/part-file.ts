@@ -5,7 +5,6 @@ import { fitName } from '../fs/names.ts';
 import { NameLocks, type LockDirectories } from './name-lock.ts';
 import { progressSaver } from './checkpoints.ts';
 import type { Caller } from './pool.ts';
-import type { ReadBack } from './read-back.ts';
 
 /** Below this, asking for the free space costs more than running out of it. */
 const LARGE_BYTES = 1024 * 1024;
@@ -20,8 +19,8 @@ export interface PartFile {
   readonly path: string;
   /** This much of it has been acknowledged. */
   readonly length: number;
-  /** Present if the writer reads back as it goes. */
-  readonly readBack?: ReadBack | undefined;
+  /** The CRC32C of that much, as it was read back. Only a writer that reads back as it goes has one. */
+  readonly crc?: number | undefined;
 }
 
 /** A destination's files and directories, as one upload sees them. */
@@ -52,8 +51,8 @@ export interface PartWriter {
   readonly local?: boolean;
   /** Pumps a range of the content, and resolves once it is acknowledged. An empty file is one empty range. */
   append(range: Range): Promise<void>;
-  /** How far it has read back what is flushed. Another attempt need not read that again. */
-  readBack?(): ReadBack | undefined;
+  /** For the checkpoint, so that another attempt need not read back again what is flushed. */
+  crc?(): number | undefined;
   /** After an abort: secures what has been written, and gives its length. */
   salvage?(): Promise<number>;
   /** Always called, after a failure too. */
@@ -133,7 +132,7 @@ export class PartFiles {
         position = end;
         if (position < size) {
           this.reservations.set(upload, size - position);
-          await save({ path, length: position, readBack: writer.readBack?.() }, position);
+          await save({ path, length: position, crc: writer.crc?.() }, position);
         }
       } while (position < size);
     } catch (error) {

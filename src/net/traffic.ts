@@ -35,7 +35,7 @@ export interface TrafficSample {
   readonly alive: ReadonlySet<AbortSignal>;
   /** Bytes that the peer acknowledged. */
   readonly acknowledged: number;
-  /** Of the sockets that had bytes acknowledged, in ms: the least round trip ever, and the longest of late. */
+  /** Of the sockets that had bytes acknowledged, in ms: the least round trip ever, and the least of late. */
   readonly minRttMs: number;
   readonly rttMs: number;
 }
@@ -103,7 +103,7 @@ export class Traffic {
     if (known && acknowledged > tracked.acknowledged) {
       next.acknowledged += acknowledged - tracked.acknowledged;
       next.minRttMs = Math.min(next.minRttMs, info.readUInt32LE(AT.minRtt) / 1000);
-      next.rttMs = Math.max(next.rttMs, info.readUInt32LE(AT.rtt) / 1000);
+      next.rttMs = Math.min(next.rttMs, info.readUInt32LE(AT.rtt) / 1000);
     }
     // A socket that has lost its descriptor reports less than it did.
     if (sent < tracked.sent || received < tracked.received) return;
@@ -114,7 +114,7 @@ export class Traffic {
 }
 
 function emptySample(): { -readonly [Key in keyof TrafficSample]: TrafficSample[Key] } & { alive: Set<AbortSignal> } {
-  return { alive: new Set(), acknowledged: 0, minRttMs: Infinity, rttMs: 0 };
+  return { alive: new Set(), acknowledged: 0, minRttMs: Infinity, rttMs: Infinity };
 }
 
 /** The kernel would go on sending what a cut transfer left in its buffer. */

@@ -23,11 +23,15 @@ type Channel = SFTPWrapper & {
 };
 
 const ALIVE_INTERVAL_MS = 50;
+/** While we only wait for answers, nothing but a probe shows that a dropout has ended the connection. */
+const SOCKET_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 5000 };
 
 export class SftpConnection implements Connection {
   readonly callers = new Set<Caller>();
   /** Whether the server refuses to make a directory that exists. Undefined until that has been tried. */
   mkdirIsExclusive: boolean | undefined;
+  /** The least time that an answer has taken. */
+  roundTripMs = Infinity;
   private aliveAt = 0;
 
   constructor(
@@ -60,9 +64,11 @@ export class SftpConnection implements Connection {
   }
 
   /** Requests queue behind one another, so any reply counts as progress for every caller. */
-  replied(): void {
-    if (performance.now() - this.aliveAt < ALIVE_INTERVAL_MS) return;
-    this.aliveAt = performance.now();
+  replied(askedAt: number): void {
+    const now = performance.now();
+    this.roundTripMs = Math.min(this.roundTripMs, now - askedAt);
+    if (now - this.aliveAt < ALIVE_INTERVAL_MS) return;
+    this.aliveAt = now;
     for (const caller of this.callers) caller.alive();
   }
 
@@ -86,7 +92,7 @@ export async function connect(
   try {
     const privateKey = await keyOf(settings, credentials);
     signal.throwIfAborted();
-    const sock = (socket = createConnection({ host, port, noDelay: true, lookup: addresses.lookup, signal }));
+    const sock = (socket = createConnection({ host, port, ...SOCKET_OPTIONS, lookup: addresses.lookup, signal }));
     track(addresses.learnFrom(sock));
     coalesceWrites(sock);
     return await new Promise((resolve, reject) => {

@@ -1,7 +1,7 @@
 import type { InputAttributes, SFTPWrapper } from 'ssh2';
 import { inBackground, onAbort } from '../../common/wait.ts';
 import { messageOf } from '../../common/errors.ts';
-import { Fault, Interrupted, type FaultKind } from '../../engine/destination.ts';
+import { Fault, type FaultKind } from '../../engine/destination.ts';
 import type { Caller } from '../pool.ts';
 import type { SftpConnection } from './connection.ts';
 
@@ -26,7 +26,7 @@ export class Requests {
   protected readonly sftp: SFTPWrapper;
   private readonly pending = new Set<(error: unknown) => void>();
   private readonly handles = new Set<Buffer>();
-  private ended = false;
+  protected ended = false;
   private readonly ignoreAbort: () => void;
 
   constructor(
@@ -45,11 +45,6 @@ export class Requests {
     this.ignoreAbort();
     if (!this.connection.closed) for (const handle of this.handles) this.sftp.close(handle, () => undefined);
     this.handles.clear();
-  }
-
-  /** A read-back runs in the background, and must not outlive the attempt that it belongs to. */
-  protected assertOpen(): void {
-    if (this.ended) throw new Interrupted();
   }
 
   protected openHandle(path: string, flags: number, attributes: InputAttributes = {}): Promise<Buffer> {
@@ -89,12 +84,12 @@ export class Requests {
   protected ask<Value = void>(verb: string, path: string, send: (done: Done<Value>) => void): Promise<Value> {
     const asked = new Promise<Value>((resolve, reject) => {
       this.caller.signal.throwIfAborted();
-      this.assertOpen();
       if (this.connection.closed) throw new Fault('outage', `Cannot ${verb} ${path}: the connection was lost`);
       this.pending.add(reject);
+      const askedAt = performance.now();
       send((error, value) => {
         this.pending.delete(reject);
-        this.connection.replied();
+        this.connection.replied(askedAt);
         if (!error) return resolve(value as Value);
         const message = `Cannot ${verb} ${path}: ${error.message}`;
         const status = 'code' in error ? error.code : undefined;

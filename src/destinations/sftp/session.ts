@@ -1,8 +1,10 @@
 import { posix } from 'node:path';
+import { crc32c } from '@node-rs/crc32';
 import type { Stats } from 'ssh2';
 import { Fault, modeOfCopy, type Range, type Upload, type Write } from '../../engine/destination.ts';
 import {
   ifDenied,
+  ifUnreadable,
   isPrivate,
   NoSpace,
   PRIVATE,
@@ -15,7 +17,7 @@ import type { LockDirectories } from '../name-lock.ts';
 import { inBackground } from '../../common/wait.ts';
 import type { PartFile, PartWriter } from '../part-file.ts';
 import type { Caller } from '../pool.ts';
-import { readBackDigest, type ReadBack } from '../read-back.ts';
+import { readBackDigest } from '../read-back.ts';
 import type { SftpConnection } from './connection.ts';
 import { SftpLocks } from './locks.ts';
 import { accepted, BAD_MESSAGE, DENIED, FAILURE, MISSING, SftpError, Requests, unless, type Done } from './requests.ts';
@@ -26,15 +28,24 @@ import type { RequestWindow } from './window.ts';
 const WINDOW_BYTES = 2 * 1024 * 1024;
 /** Every server takes requests of this size. */
 const SMALL_REQUEST = 31 * 1024;
+/** Smaller requests would spend more than a few hundredths of the link on their framing. */
+const LEAST_REQUEST = 8 * 1024;
 const [READ, WRITE, CREATE, TRUNCATE] = [0x01, 0x02, 0x08, 0x10];
 
+/** A read-back that asks for each piece right behind its write, and so uses the link's idle direction. */
+interface Echo {
+  readonly path: string;
+  readonly handle: Buffer;
+  /** Of all that has come back. */
+  crc: number;
+  /** Resolves when the last piece asked for is in `crc`. */
+  last?: Promise<void>;
+}
+
 export class SftpSession extends Requests implements Session {
-  /** What verifying the part needs, asked for along with its writes. */
-  private readonly ahead: { path?: string; size?: Promise<number | undefined>; digest?: Promise<Buffer | undefined> } =
-    {};
-  /** How far the part's writes have been sent, and what the read-back that follows them waits on. */
-  private written = Infinity;
-  private onWritten: (() => void) | undefined;
+  /** The size of the part, asked for along with its last writes. */
+  private ahead: { readonly path: string; readonly size: Promise<number | undefined> } | undefined;
+  private echo: Echo | undefined;
   private flushed = false;
 
   constructor(
@@ -50,27 +61,25 @@ export class SftpSession extends Requests implements Session {
   }
 
   async sizeOf(path: string): Promise<number | undefined> {
-    if (this.ahead.path === path && this.ahead.size) return this.ahead.size;
+    if (this.ahead?.path === path) return this.ahead.size;
     const stats = await this.ask<Stats>('look at', path, (done) => this.sftp.lstat(path, done)).catch(unless(MISSING));
     // A directory or a link takes the name, and equals no content.
     return stats && (stats.isDirectory() || stats.isSymbolicLink() ? -1 : stats.size);
   }
 
-  async open(upload: Upload, { path, length, readBack }: PartFile): Promise<PartWriter> {
+  async open(upload: Upload, { path, length, crc }: PartFile): Promise<PartWriter> {
     // Writes overlap, so the file may have holes past the checkpoint: its own size says too little.
     const start = length > 0 && ((await this.sizeOf(path).catch(ifDenied(0))) ?? 0) >= length ? length : 0;
     const flags = start > 0 ? WRITE : WRITE | CREATE | TRUNCATE;
     const attributes = { mode: modeOfCopy(upload.content.mode) };
-    // Reading back beside the writes uses the link's other direction, which is idle.
-    const follows = this.connection.answersInTurn && upload.verify === 'checksum';
-    const progress = { ...((start > 0 && readBack) || { length: 0, crc: 0 }) };
+    const crcSoFar = start > 0 ? crc : 0;
+    const echoes = this.connection.answersInTurn && upload.verify === 'checksum' && crcSoFar !== undefined;
     const open = async (): Promise<Buffer> => {
       const writing = this.openHandle(path, flags, attributes);
-      const reading = follows ? this.openHandle(path, READ) : undefined;
-      const opened = await writing;
-      this.ahead.path = path;
-      if (reading) this.follow(upload, path, reading, start, progress);
-      return opened;
+      const reading = echoes ? this.openHandle(path, READ).catch(unless(MISSING, DENIED)) : undefined;
+      const [writer, reader] = await Promise.all([writing, reading]);
+      this.echo = reader && { path, handle: reader, crc: crcSoFar ?? 0 };
+      return writer;
     };
     let handle = await open().catch(unless(MISSING));
     if (!handle) {
@@ -87,14 +96,16 @@ export class SftpSession extends Requests implements Session {
     return {
       start,
       append: (range) => this.append(upload, path, handle, range).catch(asNoSpace),
-      readBack: () => (follows && this.flushed ? { ...progress } : undefined),
+      crc: () => (this.flushed ? this.echo?.crc : undefined),
     };
   }
 
   async compare(upload: Upload, path: string, origin: Origin): Promise<Proof | undefined> {
-    const download = (write: Write): Promise<void> => this.download(upload, path, this.openHandle(path, READ), write);
-    const ahead = this.ahead.path === path ? this.ahead.digest : undefined;
-    return (await (ahead ?? readBackDigest(upload, READ_BACK[origin], download))) && {};
+    if (this.echo?.path === path) {
+      return this.echo.crc === (await upload.content.digest('crc32c')).readUInt32BE() ? {} : undefined;
+    }
+    const digest = await readBackDigest(upload, READ_BACK[origin], (write) => this.download(upload, path, write));
+    return digest && {};
   }
 
   async publish({ overwrite }: Upload, part: string, path: string): Promise<boolean> {
@@ -135,10 +146,10 @@ export class SftpSession extends Requests implements Session {
         while (writes.length >= depth) await writes.shift();
         const length = Math.min(bytes, chunk.length - offset);
         const write = this.ask('write', path, (done) => this.sftp.write(handle, chunk, offset, length, position, done));
-        writes.push(inBackground(write.then(() => this.shared.window.answered(length))));
+        const echoed = this.echo && this.echoWrite(upload, this.echo, position, length);
+        writes.push(inBackground(write.then(() => echoed).then(() => this.shared.window.answered(length))));
         offset += length;
-        this.written = position += length;
-        this.onWritten?.();
+        position += length;
         collectGarbageAfter(length);
       }
     }, range);
@@ -149,33 +160,34 @@ export class SftpSession extends Requests implements Session {
     }
     if (range.end === upload.content.size) {
       writes.push(this.closeHandle(path, handle));
-      if (this.connection.answersInTurn && upload.verify !== 'none') this.ahead.size = inBackground(this.sizeOf(path));
+      if (this.connection.answersInTurn && upload.verify !== 'none') {
+        this.ahead = { path, size: inBackground(this.sizeOf(path)) };
+      }
     }
     await Promise.all(writes);
   }
 
-  /** Reads the part back as it is written, from `progress` on. The server must answer in turn. */
-  private follow(upload: Upload, path: string, handle: Promise<Buffer>, written: number, progress: ReadBack): void {
-    this.written = written;
-    const download = (write: Write): Promise<void> => this.download(upload, path, handle, write, progress.length);
-    this.ahead.digest = inBackground(readBackDigest(upload, 'crc32c', download, progress));
+  private echoWrite(upload: Upload, echo: Echo, position: number, length: number): Promise<void> {
+    const reading = this.read(echo.path, echo.handle, Buffer.allocUnsafe(length), position).catch(ifUnreadable);
+    const take = ([chunk]: [Buffer, unknown]): Promise<void> | undefined => {
+      // A failed write may have ended the attempt meanwhile.
+      if (this.ended) return undefined;
+      echo.crc = crc32c(chunk, echo.crc);
+      collectGarbageAfter(chunk.length);
+      return upload.received(chunk.length);
+    };
+    return (echo.last = inBackground(Promise.all([reading, echo.last]).then(take)));
   }
 
-  private async download(
-    upload: Upload,
-    path: string,
-    opening: Promise<Buffer>,
-    write: Write,
-    from = 0,
-  ): Promise<void> {
+  private async download(upload: Upload, path: string, write: Write): Promise<void> {
     const { size } = upload.content;
-    const handle = await opening;
+    const handle = await this.openHandle(path, READ);
     const reads: Promise<Buffer>[] = [];
     const spare: Buffer[] = [];
-    for (let position = from; position < size || reads.length > 0;) {
+    for (let position = 0; position < size || reads.length > 0;) {
       const { bytes, depth } = this.pipeline(upload);
-      const length = Math.min(bytes, size - position, this.written - position);
-      if (length > 0 && reads.length < depth) {
+      if (position < size && reads.length < depth) {
+        const length = Math.min(bytes, size - position);
         const buffer = spare.pop();
         reads.push(
           inBackground(
@@ -183,11 +195,8 @@ export class SftpSession extends Requests implements Session {
           ),
         );
         position += length;
-      } else if (reads.length === 0) {
-        await new Promise<void>((resolve) => (this.onWritten = resolve));
       } else {
         const chunk = await (reads.shift() as Promise<Buffer>);
-        this.assertOpen();
         this.shared.window.answered(chunk.length);
         await write(chunk);
         spare[0] = chunk;
@@ -209,9 +218,9 @@ export class SftpSession extends Requests implements Session {
 
   /** The size of a request, and how many may be unanswered. The files under way share the window. */
   private pipeline({ paced }: Upload): { bytes: number; depth: number } {
-    const share = Math.min(WINDOW_BYTES, this.shared.window.bytes / this.shared.sessions);
-    const wanted = paced ? SMALL_REQUEST : Math.max(SMALL_REQUEST, 2 ** Math.floor(Math.log2(share / 2)));
-    const bytes = Math.min(wanted, this.connection.requestBytes);
+    const share = Math.min(WINDOW_BYTES, this.shared.window.bytes(this.connection.roundTripMs) / this.shared.sessions);
+    const wanted = Math.max(LEAST_REQUEST, 2 ** Math.floor(Math.log2(share / 4)));
+    const bytes = Math.min(wanted, paced ? SMALL_REQUEST : this.connection.requestBytes);
     return { bytes, depth: Math.ceil(share / bytes) };
   }
 

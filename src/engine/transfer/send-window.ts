@@ -112,16 +112,17 @@ export class SendWindow {
     step.ms += elapsedMs;
     step.bytes += traffic.acknowledged;
     step.minRttMs = Math.min(step.minRttMs, traffic.minRttMs);
-    step.rttMs = Math.max(step.rttMs, traffic.rttMs);
+    if (traffic.acknowledged > 0) step.rttMs = traffic.rttMs;
     if (step.bytes > 0 && step.ms < ROUND_TRIPS_PER_STEP * step.minRttMs) return;
     this.step = { ms: 0, bytes: 0, minRttMs: Infinity, rttMs: 0 };
-    if (step.bytes === 0 || step.minRttMs < DISTANT_MS) return;
+    // A handshake says nothing of the link's rate.
+    if (step.bytes < INITIAL_BYTES || step.minRttMs < DISTANT_MS) return;
 
     const [throughput, queueing] = [step.bytes / step.ms, step.rttMs / step.minRttMs];
     if (queueing > 2) {
       this.streams = Math.ceil(this.streams / 2);
       this.throughputAtGrowth = throughput / 2;
-    } else if (limiting && queueing < 1.25 && throughput > 1.3 * this.throughputAtGrowth) {
+    } else if (limiting && queueing < 1.4 && throughput > 1.3 * this.throughputAtGrowth) {
       this.streams *= 2;
       this.throughputAtGrowth = throughput;
     }
