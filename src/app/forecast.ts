@@ -1,16 +1,15 @@
 /** Estimates what a directory would become at one destination, by packing a sample of it as the engine would. */
 import { join } from 'node:path';
-import type { Codec } from '../common/codec.ts';
+import { BLOCK_BYTES, type Codec } from '../common/codec.ts';
 import { messageOf } from '../common/errors.ts';
 import { log } from '../common/log.ts';
 import { sum } from '../common/sum.ts';
 import type { BundleFormat, Entry } from '../engine/payload/format.ts';
 import { OpenFile } from '../engine/payload/open-file.ts';
-import { BLOCK_BYTES } from '../engine/payload/packed-body.ts';
+import { MOST_MEMBERS } from '../engine/transfer/bundler.ts';
 import { publicPath } from '../engine/source.ts';
 import type { FoundFile, Landing } from './preview.ts';
 
-const MOST_MEMBERS = 2000;
 /** For each way of packing. */
 const SAMPLE = { files: 512, bytes: 4 * 2 ** 20, ms: 2000 };
 /** So much of a large file shows how well it compresses. */

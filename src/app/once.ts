@@ -17,6 +17,7 @@ export async function singlePass({ supervisor, store }: Component, signal?: Abor
   const drain = async (instance: Instance): Promise<void> => {
     // Twice in a row, since one step of the work may hand over to the next between two looks.
     for (let calm = 0; calm < 2; calm = store.settled && instance.drained ? calm + 1 : 0) {
+      if (!instance.settling) instance.flush();
       const stage = supervisor.running.some(hasMoreToSend) ? 'sending' : 'finishing';
       if (stage === 'finishing') store.flushNow();
       await Promise.all([delay(POLL_MS[stage], undefined, { signal }), store.commit()]);

@@ -3,7 +3,8 @@ import type { Codec } from '../common/codec.ts';
 import type { EgressSettings, InstanceSettings } from '../config/settings.ts';
 import { expandPrefix } from '../config/template.ts';
 import type { BundleFormat } from '../engine/payload/format.ts';
-import { loadPacking } from '../engine/payload/packing.ts';
+import { fitsBundle } from '../engine/payload/member.ts';
+import { compressedName, loadPacking } from '../engine/payload/packing.ts';
 import { publicPath, type Intake, type ScanReport } from '../engine/source.ts';
 import type { Version } from '../engine/version.ts';
 import { realPathOf } from '../fs/real-paths.ts';
@@ -12,8 +13,6 @@ import { Markers } from '../sources/directory/markers.ts';
 import { Names } from '../sources/directory/names.ts';
 import { readyAtOnce } from '../sources/directory/readiness.ts';
 import { excludedDirectories } from './config/overlaps.ts';
-
-const LARGEST_MEMBER_BYTES = 2 ** 20;
 
 export interface FoundFile {
   /** Below the ingress directory. */
@@ -57,13 +56,12 @@ export async function walkReady(
 /** Goes by name and size. A file whose bytes do not suit its bundle's format goes alone after all. */
 export async function landingsAt(egress: EgressSettings): Promise<(file: FoundFile) => Landing> {
   const packing = await loadPacking(egress);
-  const largest = Math.min(LARGEST_MEMBER_BYTES, egress.bundle?.maxBytes ?? 0);
   return ({ path, version }) => {
     const name = publicPath(path);
-    const place = version.size <= largest ? packing.format?.placeOf(name) : undefined;
+    const place = fitsBundle(version.size, 0, egress.bundle?.maxBytes) ? packing.format?.placeOf(name) : undefined;
     const codec = packing.codecFor(name);
     const object = place ? `${place.folder}*${place.extension}` : name;
     const prefix = expandPrefix(egress.prefix, version.mtimeMs);
-    return { name: prefix + object + (codec?.extension ?? ''), format: place && packing.format, codec };
+    return { name: prefix + (codec ? compressedName(object, codec) : object), format: place && packing.format, codec };
   };
 }

@@ -139,6 +139,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
       source: () => this.source,
       completion: () => this.completion,
       backedUp: () => this.lanes.every((lane) => lane.backedUp),
+      inBundle: (path) => this.lanes.some(({ backlog }) => backlog.inBundle(path)),
     }));
     const source = (this.source = createSource(intake));
     const outdated = (record: FileRecord): void => intake.outdated(record);
@@ -191,10 +192,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
   async start(): Promise<void> {
     await this.queue.open();
     await this.bundles.keepOnly(this.queue.rules.destinations, this.queue);
-    for (const lane of this.lanes) {
-      await lane.open();
-      if (!this.engine.watch) lane.flush(Infinity);
-    }
+    for (const { backlog } of this.lanes) await backlog.open();
     this.ticker = setInterval(() => this.tick(), TICK_MS);
     this.unsubscribe = this.engine.store.onCommit(() => this.refresh());
     await this.apply(this.firstPlan);
@@ -255,7 +253,12 @@ export class Instance implements InstanceControl, Gated, JobHost {
   async redrive(): Promise<void> {
     await this.retry(() => true);
     await this.scan();
-    for (const lane of this.lanes) lane.flush(this.latestQueuedAt);
+    this.flush();
+  }
+
+  /** The files that are queued now wait for no bundle to fill. */
+  flush(): void {
+    for (const { backlog } of this.lanes) backlog.flush(this.latestQueuedAt);
     this.engine.slots.fill();
   }
 

@@ -35,6 +35,8 @@ interface Dependencies {
   >;
   /** A file found now would only wait, at every destination. */
   readonly backedUp: () => boolean;
+  /** The file is in a bundle that is on its way. */
+  readonly inBundle: (path: string) => boolean;
   readonly volumes: Volumes;
   readonly sharing: Sharing;
   readonly denials: Denials;
@@ -236,7 +238,8 @@ export class QueueIntake implements LiveIntake {
   private async carriesOn(earlier: FileRecord | undefined, change: Change | undefined): Promise<boolean> {
     if (!earlier || change === 'replaced') return false;
     const source = this.dependencies.source();
-    if (Object.values(earlier.legs).some((leg) => leg?.delivery ?? checkpointOf(leg))) return true;
+    const sent = Object.values(earlier.legs).some((leg) => leg?.delivery ?? checkpointOf(leg));
+    if (sent || this.dependencies.inBundle(earlier.path)) return true;
     const stats = await lstat(`${source.root}/${earlier.path}`);
     return !stats || source.writing(earlier.path, stats) !== 'closed';
   }

@@ -9,6 +9,7 @@ const INSTANCE_TABLES = {
   abandonedUploads: 'litter',
   bundles: 'bundles',
   bundleLegs: 'bundleLegs',
+  bundledNames: 'bundledNames',
   closedFiles: 'closed',
   reusedNames: 'reused',
   quarantine: 'quarantine',

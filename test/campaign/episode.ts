@@ -178,6 +178,7 @@ export class Episode {
     for (const path of new Set([...listTree(world.archive), ...this.archive.sizes.keys()])) this.archive.notice(path);
     for (const path of this.copies.sizes.keys()) this.copies.notice(path);
     this.audit();
+    this.requireNone('repeated', [...this.bucket.repeats(world.s3.options.writeOnly), ...this.copies.repeats()]);
     this.requireNone('left over', this.leftovers());
     if (this.variant.completion !== 'delete') this.requireNone('not archived', oracle.missingFrom([this.archive]));
     expect(exit).toEqual({ code: 0, signal: null });

@@ -131,12 +131,14 @@ export class Place {
     return inOrder.reduce((held, { start, end }) => (start <= held ? Math.max(held, end) : held), 0) >= life.owed;
   }
 
-  /** Gives the lives that the object holds. A bundle may be replaced, and what it held before then no longer counts. */
+  /** Gives the lives that the object holds. A bundle may be replaced, but only by one with the same content. */
   published(storedName: string, stored: Buffer) {
     const [name, bytes] = gunzip([storedName, stored]);
     const pieces = this.piecesOf(name, bytes).filter((piece) => piece !== undefined);
     const replaced = this.objects.get(name) ?? [];
     if (!BUNDLE_NAME.test(name) && replaced[0] && pieces[0]) this.requireGrown(name, replaced[0], pieces[0]);
+    const isKept = (old: Piece) => pieces.some(({ life, end }) => life === old.life && end === old.end);
+    if (BUNDLE_NAME.test(name) && !replaced.every(isKept)) this.violate('Overwritten', name, 'has lost a member');
     for (const { life } of replaced) {
       this.pieces.set(
         life,
@@ -147,6 +149,26 @@ export class Place {
     this.objects.set(name, pieces);
     this.sizes.set(storedName, stored.length);
     return pieces.map(({ life }) => life);
+  }
+
+  /**
+   * What is in a bundle and in another object too: a row, a version of a file, or the name of a member. Where nothing
+   * can be read, a bundle that lost a member to its producer can be neither built again nor recognised.
+   */
+  repeats(writeOnly = false) {
+    const found: string[] = [];
+    const isExcused = (pieces: Piece[]) => writeOnly && pieces.some(({ life }) => life.destroyed);
+    const pieces = [...this.objects.values()].filter((held) => !isExcused(held)).flat();
+    for (const [index, a] of pieces.entries()) {
+      for (const b of pieces.slice(index + 1)) {
+        const overlap = this.oracle.writesRows ? a.start < b.end && b.start < a.end : a.end === b.end;
+        const repeated = a.life === b.life ? overlap : a.member !== undefined && a.member === b.member;
+        if (!repeated || !(BUNDLE_NAME.test(a.name) || BUNDLE_NAME.test(b.name))) continue;
+        const what = a.life === b.life ? `bytes up to ${Math.min(a.end, b.end)} of ${a.life}` : `the name ${a.member}`;
+        found.push(`${a.name} and ${b.name} in ${this.title} both hold ${what}`);
+      }
+    }
+    return found;
   }
 
   violate(kind: string, name: string, detail: string): undefined {

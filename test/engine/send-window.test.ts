@@ -61,14 +61,15 @@ it('adds connections while TCP shows more throughput and no queue, and takes the
     window.tick(600, 1e7, true, { alive: new Set(), acknowledged: acknowledged!, rttMs: rttMs!, minRttMs });
     return window.piecesEach(1e7, 1);
   };
-  // The first is a proxy nearby.
+  // The first is a proxy nearby, and the second a handshake.
   const samples = [
     [9e9, 1, 1],
-    [1e4, 100],
+    [2e3, 100],
     [2e4, 100],
-    [2.1e4, 100],
-    [4e4, 150],
-    [4e4, 300],
+    [4e4, 100],
+    [4.1e4, 100],
+    [8e4, 150],
+    [8e4, 300],
   ];
-  expect(samples.map(streamsAfter)).toEqual([1, 2, 4, 4, 4, 2]);
+  expect(samples.map(streamsAfter)).toEqual([1, 1, 2, 4, 4, 4, 2]);
 });

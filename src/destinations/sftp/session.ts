@@ -147,7 +147,7 @@ export class SftpSession extends Requests implements Session {
         const length = Math.min(bytes, chunk.length - offset);
         const write = this.ask('write', path, (done) => this.sftp.write(handle, chunk, offset, length, position, done));
         const echoed = this.echo && this.echoWrite(upload, this.echo, position, length);
-        writes.push(inBackground(write.then(() => echoed).then(() => this.shared.window.answered(length))));
+        writes.push(inBackground(write.then(() => echoed).then(() => this.answered(length))));
         offset += length;
         position += length;
         collectGarbageAfter(length);
@@ -197,7 +197,7 @@ export class SftpSession extends Requests implements Session {
         position += length;
       } else {
         const chunk = await (reads.shift() as Promise<Buffer>);
-        this.shared.window.answered(chunk.length);
+        this.answered(chunk.length);
         await write(chunk);
         spare[0] = chunk;
         collectGarbageAfter(chunk.length);
@@ -216,10 +216,14 @@ export class SftpSession extends Requests implements Session {
     return buffer.subarray(0, filled);
   }
 
+  private answered(bytes: number): void {
+    this.shared.window.answered(bytes, this.connection.roundTripMs);
+  }
+
   /** The size of a request, and how many may be unanswered. The files under way share the window. */
   private pipeline({ paced }: Upload): { bytes: number; depth: number } {
-    const share = Math.min(WINDOW_BYTES, this.shared.window.bytes(this.connection.roundTripMs) / this.shared.sessions);
-    const wanted = Math.max(LEAST_REQUEST, 2 ** Math.floor(Math.log2(share / 4)));
+    const share = Math.min(WINDOW_BYTES, this.shared.window.bytes / this.shared.sessions);
+    const wanted = Math.max(LEAST_REQUEST, 2 ** Math.floor(Math.log2(share / 8)));
     const bytes = Math.min(wanted, paced ? SMALL_REQUEST : this.connection.requestBytes);
     return { bytes, depth: Math.ceil(share / bytes) };
   }

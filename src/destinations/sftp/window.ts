@@ -1,6 +1,6 @@
 const [LEAST_BYTES, MOST_BYTES] = [16 * 1024, 4 * 1024 * 1024];
 /** More than one, so that the window can grow. A deep queue one way would delay the acknowledgements of the other. */
-const ROUND_TRIPS = 2;
+const ROUND_TRIPS = 2.5;
 const LEAST_HORIZON_MS = 250;
 
 /**
@@ -11,15 +11,16 @@ export class RequestWindow {
   private recent = 0;
   private at = performance.now();
 
-  /** `roundTripMs` is the least that the caller's connection has seen. */
-  bytes(roundTripMs: number): number {
-    const now = performance.now();
-    this.recent *= Math.exp((this.at - now) / Math.max(LEAST_HORIZON_MS, ROUND_TRIPS * roundTripMs));
-    this.at = now;
+  get bytes(): number {
     return Math.min(MOST_BYTES, LEAST_BYTES + this.recent);
   }
 
-  answered(bytes: number): void {
-    this.recent += bytes;
+  /** `roundTripMs` is the least that the connection has seen. */
+  answered(bytes: number, roundTripMs: number): void {
+    const now = performance.now();
+    const horizons = (now - this.at) / Math.max(LEAST_HORIZON_MS, ROUND_TRIPS * roundTripMs);
+    // One long silence is a dropout or a rest, after which the link is as fast as it was.
+    this.recent = this.recent * Math.exp(-Math.min(horizons, 0.5)) + bytes;
+    this.at = now;
   }
 }

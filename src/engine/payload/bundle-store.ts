@@ -1,6 +1,7 @@
 import { instanceTable } from '../../store/keys.ts';
 import type { Store } from '../../store/store.ts';
 import type { Table } from '../../store/table.ts';
+import type { Algorithm } from '../destination.ts';
 import { UNTRIED, type PendingLeg } from '../queue/leg.ts';
 import type { Queue } from '../queue/queue.ts';
 import type { Compression, FormatName } from './packing.ts';
@@ -10,12 +11,28 @@ export interface Member {
   readonly path: string;
   readonly size: number;
   readonly mtimeMs: number;
+}
+
+/** A member that has been read. */
+export interface SealedMember extends Member {
+  readonly crc: number;
+  /** So many of its first bytes are in earlier bundles. */
+  readonly sentBytes?: number;
   /** Its name in the bundle, if that has to differ from its own. */
   readonly alias?: string;
 }
 
-/** What it takes to build a bundle again. It is on disk before any of the bundle is sent. */
-export interface Manifest {
+/** The size of a bundle as it was last sent, and its digests in hex. */
+export type Seal = { readonly size: number } & Readonly<Record<Algorithm, string>>;
+
+/** What it takes to build a bundle again. It is sealed and on disk before any of the bundle is sent. */
+export type Manifest = BundleFacts &
+  (
+    | { readonly seal?: undefined; readonly members: readonly Member[] }
+    | { readonly seal: Seal; readonly members: readonly SealedMember[] }
+  );
+
+interface BundleFacts {
   /** Below the destination's prefix. */
   readonly name: string;
   readonly format: FormatName;
@@ -23,15 +40,12 @@ export interface Manifest {
   /** Of the first member that it ever had. It decides the date in the prefix. */
   readonly mtimeMs: number;
   readonly queuedAt: number;
-  readonly members: readonly Member[];
 }
 
 export interface Bundle {
   readonly id: string;
   manifest: Manifest;
   leg: PendingLeg;
-  /** Its manifest has been stored, so it may have reached the destination. */
-  sealed: boolean;
 }
 
 /** An instance's bundles that are not confirmed yet. A manifest is large and a leg changes often, so they lie apart. */
@@ -39,7 +53,10 @@ export class BundleStore {
   private readonly manifests: Table<Manifest>;
   private readonly legs: Table<PendingLeg>;
 
-  constructor(store: Store, instance: string) {
+  constructor(
+    private readonly store: Store,
+    private readonly instance: string,
+  ) {
     this.manifests = instanceTable(store, instance, 'bundles');
     this.legs = instanceTable(store, instance, 'bundleLegs');
   }
@@ -48,9 +65,13 @@ export class BundleStore {
   async load(wanted: (destination: string) => boolean): Promise<Bundle[]> {
     const bundles: Bundle[] = [];
     await this.manifests.walk((manifest, id) => {
-      if (wanted(destinationOf(id))) bundles.push({ id, manifest, leg: this.legs.get(id) ?? UNTRIED, sealed: true });
+      if (wanted(destinationOf(id))) bundles.push({ id, manifest, leg: this.legs.get(id) ?? UNTRIED });
     });
     return bundles;
+  }
+
+  namesAt(destination: string): Table<number[]> {
+    return instanceTable(this.store, this.instance, 'bundledNames', destination);
   }
 
   putManifest({ id, manifest }: Bundle): void {
@@ -72,6 +93,8 @@ export class BundleStore {
       if (bundle.leg.checkpoint) queue.abandon(destinationOf(bundle.id), bundle.leg.checkpoint);
       this.remove(bundle);
     }
+    const names = instanceTable(this.store, this.instance, 'bundledNames');
+    await names.walk((_, key) => destinations.includes(destinationOf(key)) || names.remove(key));
   }
 }
 

@@ -1,19 +1,21 @@
-import { crc32c } from '@node-rs/crc32';
-import type { RecentSet } from '../../common/recent-set.ts';
+import { createHash } from 'node:crypto';
+import { compactTime } from '../../common/clock.ts';
+import { BLOCK_BYTES } from '../../common/codec.ts';
 import { sum } from '../../common/sum.ts';
 import { waitForTurn } from '../../common/turns.ts';
 import { tagName } from '../../fs/names.ts';
 import type { Store } from '../../store/store.ts';
-import { compactTime } from '../../common/clock.ts';
 import { Fault, Interrupted } from '../destination.ts';
-import { nextLeg, type Delivery, type LegEvent, type PendingLeg } from '../queue/leg.ts';
-import { isSending, legOf, type FileRecord } from '../queue/record.ts';
+import { nextLeg, type LegEvent, type PendingLeg } from '../queue/leg.ts';
+import { legOf, type FileRecord } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
-import type { Bundle, BundleStore, Member } from './bundle-store.ts';
-import { openSource, type FileDependencies } from './file.ts';
+import type { Bundle, BundleStore, Member, Seal, SealedMember } from './bundle-store.ts';
+import type { BundledNames } from './bundled-names.ts';
+import type { FileDependencies } from './file.ts';
 import type { BundleFormat, Encoded } from './format.ts';
+import { pendingRecord, readMember, readMemberAgain, type MemberFile } from './member.ts';
 import { FileChanged } from './open-file.ts';
-import { BLOCK_BYTES, PackedBody } from './packed-body.ts';
+import { PackedBody } from './packed-body.ts';
 import { loadCodec, loadFormat } from './packing.ts';
 import type { Body, Payload } from './payload.ts';
 
@@ -25,24 +27,19 @@ export interface BundleDependencies extends FileDependencies {
 /** The bundler, as one of its bundles sees it. */
 export interface BundleOwner {
   readonly destination: string;
-  /** The names that have lately gone into bundles. */
-  readonly bundledNames: RecentSet;
+  readonly bundledNames: BundledNames;
   /** The member is no longer the bundle's business. */
   drop(member: Member): void;
   /** The member must go alone or, if it has a `kind`, with others of that kind. */
   reject(bundle: Bundle, member: Member, kind?: string): void;
-  /** The bundle was delivered or given up, or has lost all its members. */
+  /** The bundle was delivered or given up, or cannot be built. */
   end(bundle: Bundle): void;
 }
 
-/** A member that has been read. */
-interface Packed {
-  readonly member: Member;
-  readonly record: FileRecord;
-  readonly crc: number;
-}
-
-/** Many small files as one object. A member that changes or vanishes is left out, at no cost to the others. */
+/**
+ * Many small files as one object. Until it is sealed, a member that changes is left out. From then on it may have
+ * arrived, so it is built with the same members or not at all.
+ */
 export class BundlePayload implements Payload {
   readonly key: string;
   readonly name: string;
@@ -54,10 +51,14 @@ export class BundlePayload implements Payload {
   readonly audit = false;
   readonly packed = true;
   readonly bundle: Payload['bundle'];
-  members: readonly FileRecord[];
+  /** The versions that its delivery confirms, by path. */
+  private readonly records = new Map<string, FileRecord>();
   /** The members of each block. */
-  private readonly blocks: Packed[][] = [];
+  private readonly blocks: SealedMember[][] = [];
+  /** Sealed members whose bytes are no longer to be had. */
+  private readonly lost: SealedMember[] = [];
   private kind: string | undefined;
+  private keepsNames = false;
   private access: { mode: number; gid: number | undefined } | undefined;
 
   constructor(
@@ -65,13 +66,20 @@ export class BundlePayload implements Payload {
     private readonly owner: BundleOwner,
     private readonly stored: Bundle,
   ) {
-    const { name, queuedAt, members } = stored.manifest;
+    const { name, queuedAt, members, seal } = stored.manifest;
     this.key = this.name = this.objectName = name;
     this.size = sum(members, ({ size }) => size);
     this.queuedAt = queuedAt;
     this.leg = stored.leg;
-    this.bundle = { mayHaveArrived: stored.sealed };
-    this.members = members.flatMap((member) => pendingRecord(dependencies, owner.destination, member) ?? []);
+    this.bundle = { mayHaveArrived: seal !== undefined };
+    for (const member of members) {
+      const record = pendingRecord(dependencies, owner.destination, member);
+      if (record) this.records.set(member.path, record);
+    }
+  }
+
+  get members(): readonly FileRecord[] {
+    return [...this.records.values()];
   }
 
   get wanted(): boolean {
@@ -79,8 +87,9 @@ export class BundlePayload implements Payload {
   }
 
   async open(onRead: () => void): Promise<Body> {
-    const { format: formatName, compression, mtimeMs } = this.stored.manifest;
+    const { format: formatName, compression, mtimeMs, seal } = this.stored.manifest;
     const [format, codec] = [await loadFormat(formatName), await loadCodec(compression)];
+    this.keepsNames = !format.joinsRows;
     const access = (): BundlePayload['access'] => this.access;
     const source = {
       path: `${this.dependencies.source.root}/${this.name}`,
@@ -98,9 +107,12 @@ export class BundlePayload implements Payload {
     };
     const body = new PackedBody(source, codec);
     try {
-      await body.pack(this.readBlocks(format, onRead));
+      const hashes = [createHash('md5'), createHash('sha256')];
+      await body.pack(this.readBlocks(format, onRead), (bytes) => hashes.forEach((hash) => hash.update(bytes)));
       body.packed = { how: 'bundled', sourceSize: this.size, sourceCrc: 0 };
-      await this.seal();
+      if (seal && this.lost.length > 0) return asSealed(body, seal);
+      const [md5 = '', sha256 = ''] = hashes.map((hash) => hash.digest('hex'));
+      await this.seal({ size: body.size, md5, sha256, crc32c: (await body.digest('crc32c')).toString('hex') });
       return body;
     } catch (error) {
       body.close();
@@ -111,47 +123,65 @@ export class BundlePayload implements Payload {
   record(event: LegEvent): void {
     const { dependencies, owner, stored } = this;
     const { queue, bundles } = dependencies;
+    const { destination } = owner;
     const leg = nextLeg(stored.leg, event);
     if (leg.status === 'pending') {
       stored.leg = leg;
-      if (stored.sealed) bundles.putLeg(stored);
-      return;
-    }
-    if (event.type === 'delivered') {
-      for (const { record, crc } of this.blocks.flat()) {
-        const { size, mtimeMs } = record.version;
-        queue.applyToLeg(record, owner.destination, { ...event, delivery: { ...event.delivery, size, mtimeMs, crc } });
+      if (stored.manifest.seal) bundles.putLeg(stored);
+    } else if (event.type === 'delivered') {
+      const members = [...this.blocks.flat(), ...this.lost];
+      for (const { path, size, mtimeMs, crc } of members) {
+        const delivery = { ...event.delivery, size, mtimeMs, crc };
+        const record = this.records.get(path);
+        const later = record ? undefined : queue.get(path);
+        if (record) queue.applyToLeg(record, destination, { ...event, delivery });
+        if (later) queue.apply(later, { type: 'deliveredEarlier', destination, delivery });
       }
+      this.end(members);
     } else {
-      if (stored.leg.checkpoint) queue.abandon(owner.destination, stored.leg.checkpoint);
-      for (const record of this.members) queue.applyToLeg(record, owner.destination, event);
+      for (const record of this.records.values()) queue.applyToLeg(record, destination, event);
+      this.abandon();
     }
-    owner.end(stored);
   }
 
-  /** The next attempt reads every member again, and leaves out those that have changed. */
+  /** It has lost a member, and the destination does not show it. The other members will go in a new bundle. */
   changed(): void {
-    return;
+    if (this.lost.length > 0) this.abandon();
   }
 
   release(): void {
     return;
   }
 
+  private abandon(): void {
+    const { checkpoint } = this.stored.leg;
+    if (checkpoint) this.dependencies.queue.abandon(this.owner.destination, checkpoint);
+    this.end(this.lost);
+  }
+
+  private end(mayHaveArrived: readonly Member[]): void {
+    if (this.keepsNames) this.owner.bundledNames.add(mayHaveArrived.map(({ path }) => path));
+    this.owner.end(this.stored);
+  }
+
   private async *readBlocks(format: BundleFormat, onRead: () => void): AsyncGenerator<Buffer> {
-    const records = new Map(this.members.map((record) => [record.path, record]));
-    let [block, chunks, bytes]: [Packed[], Buffer[], number] = [[], [], 0];
-    for (const member of this.stored.manifest.members) {
+    const { manifest } = this.stored;
+    const readers = manifest.seal
+      ? manifest.members.map((member) => () => this.readmit(format, member))
+      : manifest.members.map((member) => () => this.admit(format, member));
+    let [block, chunks, bytes]: [SealedMember[], Buffer[], number] = [[], [], 0];
+    for (const read of readers) {
       await waitForTurn();
       onRead();
-      const read = await this.admit(format, member, records.get(member.path));
-      if (!read) continue;
-      const first = this.blocks.length === 0 && block.length === 0;
-      for (const chunk of first ? [read.encoded.preamble, ...read.encoded.chunks] : read.encoded.chunks) {
+      const [file, encoded] = (await read()) ?? [];
+      if (!file || !encoded) continue;
+      for (const chunk of this.access ? encoded.chunks : [encoded.preamble, ...encoded.chunks]) {
         chunks.push(chunk);
         bytes += chunk.length;
       }
-      block.push(read.packed);
+      const { mode, gid } = this.access ?? file;
+      this.access = { mode: mode & file.mode, gid: gid === file.gid ? gid : undefined };
+      block.push(file.member);
       if (bytes < BLOCK_BYTES) continue;
       this.blocks.push(block);
       yield Buffer.concat(chunks);
@@ -161,60 +191,61 @@ export class BundlePayload implements Payload {
     yield Buffer.concat([...chunks, format.trailer]);
   }
 
-  /** Reads a member for the first time. If it cannot be in this bundle, it is handed back. */
-  private async admit(
-    format: BundleFormat,
-    member: Member,
-    record: FileRecord | undefined,
-  ): Promise<{ packed: Packed; encoded: Encoded } | undefined> {
+  /** Reads a member of a bundle that is not sealed. If it cannot be in this bundle, it is handed back. */
+  private async admit(format: BundleFormat, member: Member): Promise<[MemberFile, Encoded] | undefined> {
     const { dependencies, owner, stored } = this;
+    const record = this.records.get(member.path);
     if (!record) return this.remove(member, () => owner.drop(member));
-    let file;
-    try {
-      file = await readMember(dependencies, record);
-    } catch (error) {
-      if (!(error instanceof Fault) || error.kind === 'outage') throw error;
-      // Sent alone, a file that cannot be read meets the retry policy like any other.
-      if (!(error instanceof FileChanged)) return this.remove(member, () => owner.reject(stored, member));
+    let file = await readMember(dependencies, format, record, owner.destination).catch(ownFault);
+    if (file instanceof FileChanged) {
       dependencies.outdated(record);
       return this.remove(member, () => owner.drop(member));
     }
+    // Sent alone, a file that cannot be read meets the retry policy like any other.
+    if (!file || file instanceof Fault) return this.remove(member, () => owner.reject(stored, member));
 
-    const crc = crc32c(file.bytes);
+    const { crc, size, mtimeMs } = file.member;
     const { delivery } = legOf(record, owner.destination);
-    if (delivery?.crc === crc && delivery.size === member.size && delivery.mtimeMs === member.mtimeMs) {
+    if (delivery?.crc === crc && delivery.size === size && delivery.mtimeMs === mtimeMs) {
       // It was only touched. Sent alone, it is recognised as delivered.
       return this.remove(member, () => owner.reject(stored, member));
     }
     const name = publicPath(member.path);
-    const reused = !stored.sealed && (delivery !== undefined || owner.bundledNames.has(name));
-    const alias = reused ? tagName(name, `${compactTime(member.mtimeMs)}-${crc.toString(16)}`) : member.alias;
-    const packed = { member: alias === undefined ? member : { ...member, alias }, record, crc };
-    const encoded = encode(format, packed, file, delivery);
-    if (!encoded || encoded.kind !== (this.kind ??= encoded.kind)) {
-      return this.remove(member, () => owner.reject(stored, member, encoded?.kind));
+    if (this.keepsNames && (delivery || !owner.bundledNames.take(member.path))) {
+      file = {
+        ...file,
+        member: { ...file.member, alias: tagName(name, `${compactTime(mtimeMs)}-${crc.toString(16)}`) },
+      };
     }
-    owner.bundledNames.add(name);
-    const { mode, gid } = this.access ?? file;
-    this.access = { mode: mode & file.mode, gid: gid === file.gid ? gid : undefined };
-    return { packed, encoded };
+    const encoded = encode(format, file);
+    if (encoded && encoded.kind === (this.kind ??= encoded.kind)) return [file, encoded];
+    return this.remove(member, () => owner.reject(stored, member, encoded?.kind));
+  }
+
+  private async readmit(format: BundleFormat, member: SealedMember): Promise<[MemberFile, Encoded] | undefined> {
+    const file = await readMemberAgain(this.dependencies, member).catch(ownFault);
+    const encoded = file instanceof Fault ? undefined : encode(format, file);
+    if (encoded && !(file instanceof Fault)) return [file, encoded];
+    this.lost.push(member);
+    this.records.delete(member.path);
+    return undefined;
   }
 
   /** At once, so that an attempt which ends early does not leave the member in two places. */
   private remove(member: Member, handBack: () => void): undefined {
     const { stored } = this;
-    stored.manifest = { ...stored.manifest, members: stored.manifest.members.filter((other) => other !== member) };
-    if (stored.sealed) this.dependencies.bundles.putManifest(stored);
+    const members = stored.manifest.members.filter((other) => other !== member);
+    stored.manifest = { ...stored.manifest, members, seal: undefined };
+    this.records.delete(member.path);
     handBack();
     return undefined;
   }
 
   private async readBlockAgain(format: BundleFormat, index: number): Promise<Buffer> {
     const chunks: Buffer[] = [];
-    for (const packed of this.blocks[index] ?? []) {
+    for (const member of this.blocks[index] ?? []) {
       await waitForTurn();
-      const { delivery } = legOf(packed.record, this.owner.destination);
-      const encoded = encode(format, packed, await readMember(this.dependencies, packed.record), delivery);
+      const encoded = encode(format, await readMemberAgain(this.dependencies, member));
       if (!encoded) throw new FileChanged();
       if (index === 0 && chunks.length === 0) chunks.push(encoded.preamble);
       chunks.push(...encoded.chunks);
@@ -223,18 +254,16 @@ export class BundlePayload implements Payload {
   }
 
   /** Stores the members, so that after a crash the same bundle is built again under the same name. */
-  private async seal(): Promise<void> {
+  private async seal(seal: Seal): Promise<void> {
     const { stored } = this;
     const { store, bundles } = this.dependencies;
-    const packed = this.blocks.flat();
-    this.members = packed.map(({ record }) => record);
-    if (packed.length === 0) {
+    const members = this.blocks.flat();
+    if (members.length === 0) {
       this.owner.end(stored);
       throw new FileChanged();
     }
-    if (!stored.sealed) {
-      stored.manifest = { ...stored.manifest, members: packed.map(({ member }) => member) };
-      stored.sealed = true;
+    if (stored.manifest.seal?.sha256 !== seal.sha256) {
+      stored.manifest = { ...stored.manifest, members, seal };
       bundles.putManifest(stored);
     }
     store.flushNow();
@@ -245,41 +274,30 @@ export class BundlePayload implements Payload {
   }
 }
 
-/** The member's record, if that version still waits for the destination and no job has it. */
-export function pendingRecord(
-  { queue }: FileDependencies,
-  destination: string,
-  member: Member,
-): FileRecord | undefined {
-  const record = queue.get(member.path);
-  if (!record || record.request || !isSending(record) || legOf(record, destination).status !== 'pending') return;
-  return record.version.size === member.size && record.version.mtimeMs === member.mtimeMs ? record : undefined;
+/** For `.catch()`: gives a fault of the file itself, and throws any other on. */
+function ownFault(error: unknown): Fault {
+  if (error instanceof Fault && error.kind !== 'outage') return error;
+  throw error;
 }
 
-interface MemberFile {
-  readonly bytes: Buffer;
-  readonly mode: number;
-  readonly gid: number;
-}
-
-async function readMember(dependencies: FileDependencies, record: FileRecord): Promise<MemberFile> {
-  const file = await openSource(dependencies, record);
-  try {
-    const bytes = await file.readAll();
-    file.assertUnchanged();
-    return { bytes, mode: file.mode, gid: file.gid };
-  } finally {
-    file.close();
-  }
-}
-
-function encode(
-  format: BundleFormat,
-  { member }: Packed,
-  { bytes, mode }: MemberFile,
-  earlier?: Delivery,
-): Encoded | undefined {
-  const grew = earlier?.packed === 'bundled' && earlier.crc === crc32c(bytes.subarray(0, earlier.size));
+function encode(format: BundleFormat, { member, bytes, sentBytes, mode }: MemberFile): Encoded | undefined {
   const name = member.alias ?? publicPath(member.path);
-  return format.encode({ name, mtimeMs: member.mtimeMs, mode, bytes, sentBytes: grew ? earlier.size : 0 });
+  return format.encode({ name, mtimeMs: member.mtimeMs, mode, bytes, sentBytes });
+}
+
+/** Stands for a bundle that cannot be built again. It can be looked for at the destination, but not sent. */
+function asSealed(rest: Body, seal: Seal): Body {
+  const { path, mtimeMs, mode, gid, packed } = rest;
+  const changed = (): never => {
+    throw new FileChanged();
+  };
+  return {
+    ...{ path, mtimeMs, mode, gid, packed, size: seal.size, onRead: undefined },
+    // The digest of a part is not known, and an empty one matches none.
+    digest: (algorithm, range) => Promise.resolve(Buffer.from(range ? '' : seal[algorithm], 'hex')),
+    crc32c: () => Promise.resolve(parseInt(seal.crc32c, 16)),
+    read: changed,
+    assertUnchanged: changed,
+    close: () => rest.close(),
+  };
 }

@@ -1,6 +1,7 @@
-import type { Codec } from '../../common/codec.ts';
+import { BLOCK_BYTES, type Codec } from '../../common/codec.ts';
+import type { Delivery } from '../queue/leg.ts';
 import type { OpenFile } from './open-file.ts';
-import { BLOCK_BYTES, PackedBody, type Layout } from './packed-body.ts';
+import { PackedBody, type Layout } from './packed-body.ts';
 import type { Body } from './payload.ts';
 
 /** Packing a file of this size takes long enough that another attempt should not have to repeat it. */
@@ -12,24 +13,43 @@ const remembered = new Map<string, { readonly layout: Layout; readonly crc: numb
 
 /** Takes charge of the file, and closes it with the body. */
 export async function compress(file: OpenFile, codec: Codec): Promise<Body> {
-  const { path, size, mtimeMs, mode, gid } = file;
+  const { path, size } = file;
   const key = JSON.stringify([path, file.version, codec.extension]);
   const known = remembered.get(key);
+  const body = await pack(file, size, codec, () => file.close(), known?.layout);
+  try {
+    const crc = known?.crc ?? (await file.crc32c());
+    const earlier = async ({ size: end, crc: earlierCrc }: Delivery): Promise<Body | undefined> =>
+      earlierCrc === (await file.crc32c({ start: 0, end })) ? pack(file, end, codec, () => undefined) : undefined;
+    body.packed = { how: 'compressed', sourceSize: size, sourceCrc: crc, earlier };
+    if (size >= REMEMBER_FROM_BYTES) remembered.set(key, { layout: body.layout, crc });
+    const [oldest = ''] = remembered.keys();
+    if (remembered.size > MOST_REMEMBERED) remembered.delete(oldest);
+    return body;
+  } catch (error) {
+    body.close();
+    throw error;
+  }
+}
+
+/** Compresses the first `size` bytes of a file. */
+async function pack(
+  file: OpenFile,
+  size: number,
+  codec: Codec,
+  close: () => void,
+  layout?: Layout,
+): Promise<PackedBody> {
+  const { path, mtimeMs, mode, gid } = file;
   const block = (index: number): Promise<Buffer> =>
     file.readAll({ start: index * BLOCK_BYTES, end: Math.min(size, (index + 1) * BLOCK_BYTES) });
   async function* blocks(): AsyncGenerator<Buffer> {
     for (let index = 0; index * BLOCK_BYTES < size; index++) yield await block(index);
   }
-  const assertUnchanged = (): void => file.assertUnchanged();
-  const source = { path, mtimeMs, mode, gid, block, assertUnchanged, close: () => file.close() };
-  const body = new PackedBody(source, codec, known && [...known.layout]);
+  const source = { path, mtimeMs, mode, gid, block, close, assertUnchanged: () => file.assertUnchanged() };
+  const body = new PackedBody(source, codec, layout && [...layout]);
   try {
-    if (!known) await body.pack(blocks());
-    const crc = known?.crc ?? (await file.crc32c());
-    body.packed = { how: 'compressed', sourceSize: size, sourceCrc: crc };
-    if (size >= REMEMBER_FROM_BYTES) remembered.set(key, { layout: body.layout, crc });
-    const [oldest = ''] = remembered.keys();
-    if (remembered.size > MOST_REMEMBERED) remembered.delete(oldest);
+    if (!layout) await body.pack(blocks());
     return body;
   } catch (error) {
     body.close();

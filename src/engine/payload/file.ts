@@ -8,8 +8,9 @@ import { UNTRIED, type LegEvent, type PendingLeg } from '../queue/leg.ts';
 import type { Queue } from '../queue/queue.ts';
 import { isSending, legOf, type FileRecord } from '../queue/record.ts';
 import { publicPath, type Source } from '../source.ts';
+import type { Version } from '../version.ts';
 import { compress } from './compressed.ts';
-import type { Packing } from './packing.ts';
+import { compressedName, type Packing } from './packing.ts';
 import type { Body, Payload } from './payload.ts';
 
 export interface FileDependencies {
@@ -43,7 +44,7 @@ export class FilePayload implements Payload {
     this.key = file.path;
     this.name = publicPath(file.path);
     this.codec = packing.codecFor(this.name);
-    this.objectName = this.codec ? this.name + this.codec.extension : this.name;
+    this.objectName = this.codec ? compressedName(this.name, this.codec) : this.name;
     this.packed = this.codec !== undefined;
     this.size = file.version.size;
     this.queuedAt = file.queuedAt;
@@ -64,7 +65,8 @@ export class FilePayload implements Payload {
 
   open(onRead: () => void): Promise<Body> {
     const { codec } = this;
-    const opening = openSource(this.dependencies, this.file);
+    const { path, version, request } = this.file;
+    const opening = openSource(this.dependencies, path, version, request?.crc);
     return codec ? opening.then((file) => compress(Object.assign(file, { onRead }), codec)) : opening;
   }
 
@@ -81,13 +83,17 @@ export class FilePayload implements Payload {
   }
 }
 
-/** Opens the version that a record stands for. Throws FileChanged if it is not there, and otherwise a Fault. */
-export async function openSource({ source, denials }: FileDependencies, record: FileRecord): Promise<OpenFile> {
-  const { path, version, request } = record;
+/** Opens a version of a file, as `OpenFile.open` does. Throws FileChanged if it is not there, and otherwise a Fault. */
+export async function openSource(
+  { source, denials }: FileDependencies,
+  path: string,
+  version: Version,
+  pinnedCrc?: number,
+): Promise<OpenFile> {
   const absolute = `${source.root}/${path}`;
   let file: OpenFile | undefined;
   try {
-    file = await OpenFile.open(absolute, version, request?.crc);
+    file = await OpenFile.open(absolute, version, pinnedCrc);
     if (path.includes('/')) file.assertAt(absolute);
     return file;
   } catch (error) {

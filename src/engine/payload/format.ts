@@ -24,6 +24,8 @@ export interface Encoded {
 
 /** A way to join files. It is pure, so the same entries always give the same bytes. */
 export interface BundleFormat {
+  /** It holds rows, so that of a file which has grown it takes only the new ones. Otherwise it holds named files. */
+  readonly joinsRows: boolean;
   /** Where the bundle that holds this path goes and how its name ends, or undefined if the file must go alone. */
   placeOf(path: string): { readonly folder: string; readonly extension: string } | undefined;
   /** Undefined if the file's bytes show that it must go alone. */

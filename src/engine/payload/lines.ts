@@ -21,6 +21,7 @@ const NOT_TEXT = /^\xff\xfe|^\xfe\xff|[\x00-\x06\x0e-\x1a\x1c-\x1f]/;
 
 /** Joins the rows of text files. Each row ends in a line feed, since readers refuse a mix of line endings. */
 export const lines: BundleFormat = {
+  joinsRows: true,
   placeOf(path) {
     const extension = extname(path);
     if (!READERS.has(extension.toLowerCase())) return undefined;

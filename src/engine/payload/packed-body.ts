@@ -7,8 +7,6 @@ import type { Algorithm, Content, Range, Write } from '../destination.ts';
 import { FileChanged } from './open-file.ts';
 import { digestOf, type Body } from './payload.ts';
 
-/** Before compression. */
-export const BLOCK_BYTES = 2 ** 20;
 /** For all bodies together. A block that finds no room is made again when it is sent. */
 const CACHE_BYTES = 16 * 2 ** 20;
 const BLOCKS_AT_ONCE = 2;
@@ -72,21 +70,25 @@ export class PackedBody implements Body {
   }
 
   /** Call once, unless the body was made with a layout. One block is read while others are compressed. */
-  async pack(plain: AsyncIterable<Buffer>): Promise<void> {
+  async pack(plain: AsyncIterable<Buffer>, onPacked?: (bytes: Buffer) => void): Promise<void> {
+    const append = (bytes: Buffer, index?: number): void => {
+      onPacked?.(bytes);
+      this.append(bytes, index);
+    };
     const { codec } = this;
     const trailer = codec?.trailer();
     const compressing: Promise<Buffer>[] = [];
     let index = 0;
-    if (codec) this.append(codec.header);
+    if (codec) append(codec.header);
     for await (const block of plain) {
       trailer?.update(block);
       compressing.push(inBackground(this.compress(block)));
       for (const oldest of compressing.splice(0, compressing.length + 1 - BLOCKS_AT_ONCE)) {
-        this.append(await oldest, index++);
+        append(await oldest, index++);
       }
     }
-    for (const rest of compressing) this.append(await rest, index++);
-    if (trailer) this.append(trailer.finish());
+    for (const rest of compressing) append(await rest, index++);
+    if (trailer) append(trailer.finish());
   }
 
   async read(write: Write, { start, end }: Range = { start: 0, end: this.size }): Promise<void> {

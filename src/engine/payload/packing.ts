@@ -1,5 +1,6 @@
 import type { Codec } from '../../common/codec.ts';
 import type { EgressSettings } from '../../config/settings.ts';
+import { fitName } from '../../fs/names.ts';
 import type { BundleFormat } from './format.ts';
 
 export type Compression = EgressSettings['compression'];
@@ -20,6 +21,12 @@ export async function loadPacking({ compression, bundle }: EgressSettings): Prom
   if (!codec) return { ...NO_PACKING, format };
   const { isCompressible } = await import('./compressible.ts');
   return { codecFor: (path) => (isCompressible(path) ? codec : undefined), format };
+}
+
+/** A name that the extension would make too long for a file system is cut. */
+export function compressedName(path: string, { extension }: Codec): string {
+  const start = path.lastIndexOf('/') + 1;
+  return path.slice(0, start) + fitName('', path.slice(start), extension);
 }
 
 export async function loadCodec(compression: Compression): Promise<Codec | undefined> {

@@ -6,7 +6,13 @@ import type { FileRecord } from '../queue/record.ts';
 /** The bytes of a payload, for the length of one attempt. */
 export interface Body extends Content {
   /** Present if the bytes are not those of one file. */
-  readonly packed?: { readonly how: Delivery['packed']; readonly sourceSize: number; readonly sourceCrc: number };
+  readonly packed?: {
+    readonly how: Delivery['packed'];
+    readonly sourceSize: number;
+    readonly sourceCrc: number;
+    /** The body of an earlier and shorter version, if the file still starts with that. The caller closes it. */
+    earlier?(delivery: Delivery): Promise<Body | undefined>;
+  };
   /** Called after each read. It may throw, to end a long checksum pass. */
   onRead: (() => void) | undefined;
   /** Feeds a range to `write`. Several may run at once. */

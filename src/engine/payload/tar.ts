@@ -8,7 +8,7 @@ const NO_BYTES = ZEROS.subarray(0, 0);
 const PLACE = { folder: '', extension: '.tar' };
 
 /** A POSIX archive of regular files. It names no owner, so what is extracted belongs to whoever extracts it. */
-export const tar: BundleFormat = { placeOf: () => PLACE, encode, trailer: ZEROS };
+export const tar: BundleFormat = { joinsRows: false, placeOf: () => PLACE, encode, trailer: ZEROS };
 
 function encode({ name: path, mtimeMs, mode, bytes }: Entry): Encoded {
   const mtime = new Date(Math.floor(mtimeMs / 1000) * 1000);

@@ -50,6 +50,7 @@ export class Backlog {
     const stored = await dependencies.bundles.load((destination) => destination === egress.key);
     if (!egress.settings.bundle && stored.length === 0) return;
     this.bundler = new (await import('./bundler.ts')).Bundler(dependencies, egress, this.packing, this.busy, stored);
+    await this.bundler.bundledNames.load();
   }
 
   /** Files queued after `releasedUpTo` are left out. */
@@ -65,6 +66,10 @@ export class Backlog {
   /** The files queued up to this time wait for no bundle to fill. */
   flush(queuedUpTo: number): void {
     if (this.bundler) this.bundler.flushUpTo = Math.max(this.bundler.flushUpTo, queuedUpTo);
+  }
+
+  inBundle(path: string): boolean {
+    return this.bundler?.inBundle(path) ?? false;
   }
 
   /** Milliseconds until a payload is due: Infinity if there is none. */

@@ -1,23 +1,23 @@
 import { randomBytes } from 'node:crypto';
 import { compactTime } from '../../common/clock.ts';
-import { RecentSet } from '../../common/recent-set.ts';
 import { expandPrefix } from '../../config/template.ts';
 import type { Egress } from '../destination.ts';
-import { BundlePayload, pendingRecord, type BundleDependencies, type BundleOwner } from '../payload/bundle.ts';
+import { BundlePayload, type BundleDependencies, type BundleOwner } from '../payload/bundle.ts';
 import type { Bundle, Manifest, Member } from '../payload/bundle-store.ts';
+import { BundledNames } from '../payload/bundled-names.ts';
+import { bundledBytes, fitsBundle, pendingRecord } from '../payload/member.ts';
 import type { Packing } from '../payload/packing.ts';
 import type { Cursor } from '../queue/cursor.ts';
 import { checkpointOf, UNTRIED } from '../queue/leg.ts';
 import { legOf, type FileRecord } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
 
-/** A larger file gains little from a bundle, and goes alone. */
-const LARGEST_MEMBER_BYTES = 2 ** 20;
 /** These bound memory: the files of one bundle, all the files that wait for one, and the bundles not yet confirmed. */
-const MOST_MEMBERS = 2000;
+export const MOST_MEMBERS = 2000;
 const MOST_WAITING = 10_000;
 const MOST_UNCONFIRMED = 16;
-const NAMES_REMEMBERED = 10_000;
+/** A bundle that is due stays open while a scan keeps adding to it. */
+const LINGER_MS = 500;
 
 /** Files that may share a bundle. */
 interface Group extends Pick<Manifest, 'format' | 'compression'> {
@@ -31,12 +31,13 @@ interface Group extends Pick<Manifest, 'format' | 'compression'> {
   /** On the monotonic clock: when it closes, and when it closes if no more files are queued. */
   readonly deadline: number;
   dueAt: number;
+  joinedAt: number;
 }
 
 /** Gathers one destination's small files into bundles, and keeps each bundle until it is confirmed. */
 export class Bundler implements BundleOwner {
   readonly destination: string;
-  readonly bundledNames = new RecentSet(NAMES_REMEMBERED);
+  readonly bundledNames: BundledNames;
   /** The paths that are in a group or a bundle, or wait in `alone`. */
   readonly reserved = new Set<string>();
   /** Files queued up to this time wait for no others. */
@@ -56,9 +57,13 @@ export class Bundler implements BundleOwner {
     stored: readonly Bundle[],
   ) {
     this.destination = egress.key;
+    this.bundledNames = new BundledNames(dependencies.bundles.namesAt(egress.key));
     for (const bundle of stored) {
       this.unconfirmed.add(bundle);
-      for (const { path } of bundle.manifest.members) this.reserved.add(path);
+      for (const member of bundle.manifest.members) {
+        this.reserved.add(member.path);
+        if (!('alias' in member && member.alias)) this.bundledNames.take(member.path);
+      }
     }
   }
 
@@ -86,8 +91,14 @@ export class Bundler implements BundleOwner {
     return member && pendingRecord(this.dependencies, this.destination, member);
   }
 
+  inBundle(path: string): boolean {
+    const holdsIt = ({ manifest }: Bundle): boolean => manifest.members.some((member) => member.path === path);
+    return this.reserved.has(path) && [...this.unconfirmed].some(holdsIt);
+  }
+
   drop({ path }: Member): void {
     this.reserved.delete(path);
+    this.bundledNames.release(path);
   }
 
   reject({ manifest }: Bundle, member: Member, kind?: string): void {
@@ -115,9 +126,10 @@ export class Bundler implements BundleOwner {
   private nextGroup(exhausted: boolean): { key: string; dueIn: number } | undefined {
     const now = performance.now();
     let next: { key: string; dueIn: number } | undefined;
-    for (const [key, { queuedAt, deadline, dueAt }] of this.groups) {
+    for (const [key, { queuedAt, deadline, dueAt, joinedAt }] of this.groups) {
       const flushed = queuedAt <= this.flushUpTo || this.waiting >= MOST_WAITING;
-      const dueIn = Math.max(0, (exhausted ? (flushed ? 0 : dueAt) : deadline) - now);
+      const whenExhausted = flushed ? 0 : Math.max(dueAt, joinedAt + LINGER_MS);
+      const dueIn = Math.max(0, Math.min(deadline, exhausted ? whenExhausted : Infinity) - now);
       if (dueIn < (next?.dueIn ?? Infinity)) next = { key, dueIn };
     }
     return next;
@@ -153,8 +165,10 @@ export class Bundler implements BundleOwner {
   /** Undefined for a file that goes alone. */
   private placeOf(record: FileRecord): Pick<Group, 'folder' | 'extension'> | undefined {
     const name = publicPath(record.path);
-    const fits = record.version.size <= Math.min(LARGEST_MEMBER_BYTES, this.maxBytes);
-    const place = fits && !checkpointOf(legOf(record, this.destination)) && this.packing.format?.placeOf(name);
+    const { format } = this.packing;
+    const fits =
+      format && fitsBundle(record.version.size, bundledBytes(format, record, this.destination), this.maxBytes);
+    const place = fits && !checkpointOf(legOf(record, this.destination)) && format.placeOf(name);
     return place
       ? { ...place, extension: place.extension + (this.packing.codecFor(name)?.extension ?? '') }
       : undefined;
@@ -165,13 +179,14 @@ export class Bundler implements BundleOwner {
     return Math.min(this.egress.settings.bundle?.maxBytes ?? 0, this.dependencies.allowanceBytes() / 4);
   }
 
-  private join(key: string, member: Member, facts: Omit<Group, 'members' | 'bytes'>): void {
+  private join(key: string, member: Member, facts: Omit<Group, 'members' | 'bytes' | 'joinedAt'>): void {
     if ((this.groups.get(key)?.bytes ?? 0) + member.size > this.maxBytes) this.close(key);
-    const group = this.groups.get(key) ?? { ...facts, members: [], bytes: 0 };
+    const group = this.groups.get(key) ?? { ...facts, members: [], bytes: 0, joinedAt: 0 };
     this.groups.set(key, group);
     group.members.push(member);
     group.bytes += member.size;
     group.dueAt = Math.min(group.dueAt, facts.dueAt);
+    group.joinedAt = performance.now();
     this.waiting++;
     if (group.members.length >= MOST_MEMBERS || group.bytes >= this.maxBytes) this.close(key);
   }
@@ -189,7 +204,7 @@ export class Bundler implements BundleOwner {
     const stem = `${compactTime(Date.now(), true)}-${randomBytes(8).toString('hex')}`;
     const mtimeMs = members[0]?.mtimeMs ?? 0;
     const manifest = { name: folder + stem + extension, format, compression, mtimeMs, queuedAt, members };
-    const bundle = { id: `${this.destination}/${stem}`, manifest, leg: UNTRIED, sealed: false };
+    const bundle = { id: `${this.destination}/${stem}`, manifest, leg: UNTRIED };
     this.unconfirmed.add(bundle);
     return bundle;
   }

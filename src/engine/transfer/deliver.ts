@@ -1,4 +1,5 @@
 /** The path of one payload to one destination: open it, choose its name, send it, and record the proof. */
+import { extname } from 'node:path/posix';
 import { compactTime } from '../../common/clock.ts';
 import { sum } from '../../common/sum.ts';
 import { expandPrefix } from '../../config/template.ts';
@@ -109,6 +110,7 @@ async function sendBundle(attempt: Attempt, { settings, destination }: Egress): 
     attempt.abandonCheckpoint();
     return found;
   }
+  content.assertUnchanged();
   const result = await destination.send(attempt);
   if (result === 'taken') throw taken(destination, name, 'and cannot be replaced');
   return result;
@@ -135,15 +137,18 @@ async function send(attempt: Attempt, { egress, takenNames }: AttemptHost, earli
 }
 
 /** Whether the file only grew since a delivery that the destination still holds. Where we may not look, it does. */
-async function hasGrown(
-  attempt: Attempt,
-  destination: Destination,
-  { name, size, crc, packed }: Delivery,
-): Promise<boolean> {
-  const { content } = attempt;
-  if (packed ?? content.packed) return false;
-  if (size >= content.size || crc !== (await content.crc32c({ start: 0, end: size }))) return false;
-  return (await compare(attempt, destination, name, size)) !== 'different';
+async function hasGrown(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
+  const { content, payload } = attempt;
+  const { name, size, crc } = earlier;
+  if (size >= payload.size || earlier.packed !== content.packed?.how) return false;
+  if (!content.packed) {
+    const isHead = crc === (await content.crc32c({ start: 0, end: size }));
+    return isHead && (await compare(attempt, destination, name, size)) !== 'different';
+  }
+  // Another codec would have given it another name.
+  const before = extname(name) === extname(payload.objectName) ? await content.packed.earlier?.(earlier) : undefined;
+  if (!before) return false;
+  return (await destination.compare(attempt.about(name, before)).finally(() => before.close())) !== 'different';
 }
 
 async function sendBeside(attempt: Attempt, destination: Destination, name: string, from: number): Promise<Receipt> {

@@ -61,10 +61,10 @@ export class Lane implements Claimant, AttemptHost {
   readonly counters: DestinationCounters;
   readonly emit: Emit;
   readonly uplink: Uplink;
+  readonly backlog: Backlog;
   readonly takenNames = new RecentSet(TAKEN_NAMES.most, TAKEN_NAMES.forMs);
   /** As the gate last said. */
   private releasedUpTo: number | undefined;
-  private readonly backlog: Backlog;
   private readonly outcomes: Outcomes;
   private readonly abandonedUploads: AbandonedUploads;
   private readonly dueTimer: Timer;
@@ -162,15 +162,6 @@ export class Lane implements Claimant, AttemptHost {
   /** More large files at once would only share the link, and cost memory and CPU. */
   private get full(): boolean {
     return this.load >= Math.max(LEAST_LOAD, this.quota.limit * LOAD_PER_SLOT);
-  }
-
-  open(): Promise<void> {
-    return this.backlog.open();
-  }
-
-  /** The files queued up to this time wait for no bundle to fill. */
-  flush(queuedUpTo: number): void {
-    this.backlog.flush(queuedUpTo);
   }
 
   /** Call after each commit, and when the gate moves. */

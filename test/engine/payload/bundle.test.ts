@@ -2,7 +2,8 @@
 import { appendFileSync, mkdirSync, rmSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { Fault } from '../../../src/engine/destination.ts';
 import { jobRig } from '../../support/jobs.ts';
 import { run } from '../../support/processes.ts';
 import { noise, rig, verbsOf } from '../../support/rig.ts';
@@ -11,8 +12,8 @@ import { startS3 } from '../../support/s3/server.ts';
 import { listTree, readTree, scratch } from '../../support/scratch.ts';
 
 const MiB = 2 ** 20;
-const TAR = { format: 'tar', every: '1s' };
-const LINES = { format: 'lines', every: '1s' };
+const TAR = { format: 'tar', every: '300ms' };
+const LINES = { format: 'lines', every: '300ms' };
 
 type Rig = ReturnType<typeof rig>;
 
@@ -115,12 +116,24 @@ test('files of two dates go in two bundles', async () => {
   expect(await extract(join(site.outbox, String(new Date().getFullYear())))).toEqual(tables(2, 1));
 });
 
-test('two versions of one name both survive extraction', async () => {
+test('all versions of one name survive extraction, also across a restart', async () => {
   const site = await toDirectory({ bundle: TAR }).start();
-  for (const version of ['first', 'second']) {
+  for (const version of ['first', 'second', 'third']) {
     site.drop({ 'a.txt': version });
     await site.drained();
+    if (version === 'second') await site.restart();
   }
+  expect(Object.values(await extract(site.outbox)).sort()).toEqual(['first', 'second', 'third']);
+});
+
+test('versions of one name that wait together survive extraction', async () => {
+  const site = await toDirectory({ bundle: { format: 'tar', every: '1h' } }, { ingress: { claim: true } }).start();
+  for (const [index, version] of ['first', 'second'].entries()) {
+    site.drop({ 'a.txt': version });
+    await awaiting(site, index + 1);
+  }
+  await verbsOf(site)('trigger', { instance: 'a' });
+  await site.drained();
   expect(Object.values(await extract(site.outbox)).sort()).toEqual(['first', 'second']);
 });
 
@@ -172,14 +185,53 @@ describe.each([
   });
 });
 
-test('a kept file that grows adds only its new rows', async () => {
+describe('no row is lost or doubled when, with the bundle on its way,', () => {
+  const grow = ({ inbox }: Rig) => appendFileSync(join(inbox, '0.csv'), '7\n');
+  const replace = (site: Rig) => site.drop({ '0.csv': table(7) });
+  const remove = ({ inbox }: Rig) => rmSync(join(inbox, '0.csv'));
+
+  test.each([
+    ['its only member grows and the reply is lost', 1, grow, 'lost', ['0', '7']],
+    ['a member grows', 2, grow, 'late', ['0', '1', '7']],
+    ['a member is replaced', 2, replace, 'late', ['0', '1', '7']],
+    ['a member is replaced and the reply is lost', 2, replace, 'lost', ['0', '1', '7']],
+    ['a member is removed and the reply is lost', 2, remove, 'lost', ['0', '1']],
+    ['a member is replaced and the request is lost', 2, replace, 'unsent', ['1', '7']],
+  ])('%s', async (_, count, change, fate, expected) => {
+    const { site, rows } = await toBucket({ bundle: LINES, compression: 'gzip' });
+    site.onDestination = (destination) => {
+      const send = destination.send.bind(destination);
+      vi.spyOn(destination, 'send').mockImplementationOnce(async (upload) => {
+        const receipt = fate === 'unsent' ? 'taken' : await send(upload);
+        change(site);
+        await site.running().scan();
+        if (fate === 'late') return receipt;
+        throw new Fault('outage', 'The link dropped');
+      });
+    };
+    site.drop(tables(count));
+    await (await site.start()).drained();
+    expect(rows()).toEqual(expected);
+  });
+});
+
+describe('a kept file that grows', () => {
   const completion = { onSuccess: 'keep' };
-  const { site, rows } = await toBucket({ bundle: LINES, compression: 'gzip' }, {}, { completion });
-  site.drop(tables(1));
-  await (await site.start()).replicated(1);
-  appendFileSync(join(site.inbox, '0.csv'), '1\n');
-  await site.replicated(2);
-  expect(rows()).toEqual(['0', '1']);
+  const numbered = (from: number, to: number) => Array.from({ length: to - from }, (_, index) => `${from + index}`);
+
+  test.each([
+    ['adds only its new rows to bundles, also past the size of a member', { bundle: LINES }, [1, 2, 3e4, 2e5, 200_001]],
+    ['replaces its compressed copy', {}, [1, 2, 2e5, 200_001]],
+  ])('%s', async (_, keys, totals) => {
+    const { site, rows } = await toBucket({ ...keys, compression: 'gzip' }, {}, { completion });
+    site.drop(tables(1));
+    await (await site.start()).replicated(1);
+    for (let step = 1; step < totals.length; step++) {
+      appendFileSync(join(site.inbox, '0.csv'), `${numbered(totals[step - 1]!, totals[step]!).join('\n')}\n`);
+      await site.replicated(step + 1);
+    }
+    expect(rows().join() === numbered(0, totals.at(-1)!).sort().join()).toBe(true);
+  });
 });
 
 test('a bundle that was begun is finished after the key is removed', async () => {
@@ -206,6 +258,13 @@ describe('compression', () => {
     const plain = (name: string) => gunzipSync(Buffer.from(landed[name]!, 'latin1')).toString();
     expect(Object.keys(landed)).toEqual(['a.log.gz', 'b.JPG', 'empty.csv.gz']);
     expect([plain('a.log.gz'), landed['b.JPG'], plain('empty.csv.gz')]).toEqual(['text', 'photo', '']);
+  });
+
+  test('cuts a name that has no room for .gz', async () => {
+    const site = toDirectory({ compression: 'gzip' });
+    site.drop({ ['n'.repeat(255)]: 'text' });
+    await (await site.start()).drained();
+    expect(listTree(site.outbox)).toEqual([`${'n'.repeat(252)}.gz`]);
   });
 
   test('never overwrites a file that has the name with .gz already', async () => {
