@@ -12,6 +12,8 @@ import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { readConfigFile } from '../src/config/file.ts';
 import { resolveSettings } from '../src/config/settings.ts';
+import { Topics } from '../src/protocol/topics.ts';
+import { settingsOf } from './support/greengrass.ts';
 import { run, start, waitFor } from './support/processes.ts';
 import { PRODUCT } from './support/product.ts';
 import { scratch } from './support/scratch.ts';
@@ -101,6 +103,14 @@ test.each(pages)('every link in %s leads somewhere', (page) => {
 
 test('the README links to every page', () =>
   expect(linksIn('README.md').map(({ target }) => target)).toEqual(expect.arrayContaining(manual)));
+
+test("the IoT rule's filter takes a critical event, and its topic levels are those that it names", () => {
+  const [rule, filter] = /^SELECT .* FROM '(.*)'$/m.exec(read('docs/cloud.md'))!;
+  const topic = new Topics(settingsOf()).of('video', 'evt/critical/destination-unreachable');
+  expect(topic).toMatch(new RegExp(`^${filter.replaceAll('+', '[^/]+').replace('#', '.*')}$`));
+  const levels = [...rule.matchAll(/topic\((\d)\) AS (\w+)/g)].map(([, n, name]) => [name, topic.split('/')[+n - 1]]);
+  expect(Object.fromEntries(levels)).toEqual({ thing: 'gw-01', instance: 'video' });
+});
 
 test('the tutorial prints what it shows', async () => {
   const [cwd, bin] = [realpathSync(scratch()), scratch()];

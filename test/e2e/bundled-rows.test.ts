@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { describeWith } from '../support/debian-suite.ts';
@@ -24,7 +25,7 @@ await describeWith('DuckDB', 'DuckDB', duckDb(), (query) => {
       const csv =
         index % 5 ? ['id,note', ...ids.map((id) => `${id},"a\nb"`)] : ['note,id', ...ids.map((id) => `c,${id}`)];
       const json = ids.map((id) => JSON.stringify({ id }));
-      writeTree(path, { [`line/${index}.csv`]: saved(index, csv), [`line/${index}.jsonl`]: saved(index, json) });
+      writeTree(path, { [`line1/${index}.csv`]: saved(index, csv), [`line1/${index}.jsonl`]: saved(index, json) });
     }
     const ingress = { path, recursive: true, readiness: { strategy: 'rename' } };
     const egress = [{ type: 'local', path: out, compression: 'gzip', bundle: { format: 'lines' } }];
@@ -35,10 +36,15 @@ await describeWith('DuckDB', 'DuckDB', duckDb(), (query) => {
       listTree(out)
         .map((name) => name.replace(/[\w-]+\./, '*.'))
         .sort(),
-    ).toEqual(['line/*.csv.gz', 'line/*.csv.gz', 'line/*.jsonl.gz']);
-    for (const table of [`read_csv('${out}/line/*.csv.gz', union_by_name = true)`, `'${out}/line/*.jsonl.gz'`]) {
+    ).toEqual(['line1/*.csv.gz', 'line1/*.csv.gz', 'line1/*.jsonl.gz']);
+    for (const table of [`read_csv('${out}/line1/*.csv.gz', union_by_name = true)`, `'${out}/line1/*.jsonl.gz'`]) {
       const { rows } = await query(`SELECT id::INTEGER AS id FROM ${table} ORDER BY id`);
       expect(rows).toEqual(Array.from({ length: 2 * FILES }, (_, id) => ({ id })));
     }
+
+    const manual = readFileSync(join(import.meta.dirname, '../../docs/bundles.md'), 'utf8');
+    const [, example] = /```sql\n([^]*?)```/.exec(manual)!;
+    const { rows } = await query(`SET file_search_path = '${out}'; ${example}`);
+    expect(rows.flatMap(Object.values).map(Number), "the manual's query").toEqual([2 * FILES]);
   });
 });
