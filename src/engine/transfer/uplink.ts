@@ -64,9 +64,12 @@ export class Uplink {
   }
 
   /** `allowance` is what the transfer may still use. */
-  pieceBytes(setbacks: number, allowance: number): number | undefined {
-    const byRate = this.window.pieceBytes ?? (setbacks > 0 ? USUAL_PIECE_BYTES : Infinity);
-    const bytes = Math.min(byRate / 2 ** setbacks, (allowance - OVERHEAD_BYTES) / FRAMING);
+  pieceBytes(halvings: number, allowance: number): number | undefined {
+    const byRate = this.window.pieceBytes ?? (halvings > 0 ? USUAL_PIECE_BYTES : Infinity);
+    const affordable = (allowance - OVERHEAD_BYTES) / FRAMING;
+    // With no rate known, an ample allowance must not pass for a reason to start large.
+    const bytes =
+      byRate === Infinity && affordable > USUAL_PIECE_BYTES ? Infinity : Math.min(byRate / 2 ** halvings, affordable);
     return bytes === Infinity ? undefined : Math.floor(Math.max(LEAST_PIECE_BYTES, bytes));
   }
 

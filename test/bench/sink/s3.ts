@@ -85,6 +85,9 @@ export class S3Sink {
       return reply;
     } else if (method === 'POST' && query?.has('uploads')) {
       return this.#createUpload(headers);
+    } else if (method === 'DELETE' && key.endsWith(CHECK_NAME)) {
+      this.objects.delete(key);
+      return { status: 204 };
     } else if (method === 'HEAD') {
       const object = this.objects.get(key);
       if (!object) return refusal(404, 'NoSuchKey');
