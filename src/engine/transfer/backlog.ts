@@ -33,7 +33,7 @@ export class Backlog {
   constructor(
     private readonly dependencies: BacklogDependencies,
     private readonly egress: Egress,
-    running: { has(key: string): boolean },
+    private readonly running: { has(key: string): boolean },
   ) {
     const { queue } = dependencies;
     this.busy = { has: (key) => running.has(key) || this.passedOver.has(key) };
@@ -49,7 +49,14 @@ export class Backlog {
     this.packing = await loadPacking(egress.settings);
     const stored = await dependencies.bundles.load((destination) => destination === egress.key);
     if (!egress.settings.bundle && stored.length === 0) return;
-    this.bundler = new (await import('./bundler.ts')).Bundler(dependencies, egress, this.packing, this.busy, stored);
+    this.bundler = new (await import('./bundler.ts')).Bundler(
+      dependencies,
+      egress,
+      this.packing,
+      this.running,
+      this.busy,
+      stored,
+    );
     await this.bundler.bundledNames.load();
   }
 

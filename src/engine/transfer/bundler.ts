@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { compactTime } from '../../common/clock.ts';
+import { sum } from '../../common/sum.ts';
 import { expandPrefix } from '../../config/template.ts';
 import type { Egress } from '../destination.ts';
 import { BundlePayload, type BundleDependencies, type BundleOwner } from '../payload/bundle.ts';
@@ -12,8 +13,9 @@ import { checkpointOf, UNTRIED } from '../queue/leg.ts';
 import { legOf, type FileRecord } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
 
-/** These bound memory: the files of one bundle, all the files that wait for one, and the bundles not yet confirmed. */
-export const MOST_MEMBERS = 2000;
+/** These bound memory: the files of one bundle, those on their way, those that wait, and the unconfirmed bundles. */
+export const MOST_MEMBERS = 1000;
+const MOST_SENDING = 3000;
 const MOST_WAITING = 10_000;
 const MOST_UNCONFIRMED = 16;
 /** A bundle that is due stays open while a scan keeps adding to it. */
@@ -53,6 +55,8 @@ export class Bundler implements BundleOwner {
     private readonly dependencies: BundleDependencies & { readonly allowanceBytes: () => number },
     private readonly egress: Egress,
     private readonly packing: Packing,
+    private readonly running: { has(key: string): boolean },
+    /** Running, or passed over. */
     private readonly busy: { has(key: string): boolean },
     stored: readonly Bundle[],
   ) {
@@ -70,6 +74,10 @@ export class Bundler implements BundleOwner {
   /** Milliseconds until `take` has something. It draws files from `untried` as far as it needs to. */
   dueIn(untried: Cursor): number {
     const retryIn = this.nextRetry()?.dueIn ?? Infinity;
+    const sending = sum(this.unconfirmed, ({ manifest }) =>
+      this.running.has(manifest.name) ? manifest.members.length : 0,
+    );
+    if (sending >= MOST_SENDING) return Infinity;
     if (retryIn === 0 || this.unconfirmed.size >= MOST_UNCONFIRMED) return retryIn;
     const exhausted = this.gather(untried);
     if (this.alone.length > 0 || this.closed.length > 0) return 0;
