@@ -76,7 +76,7 @@ export class Forecast {
     part.sample.add(file);
     if (!format) return;
     const { count = 0, bytes = 0 } = part.series.get(name) ?? {};
-    part.series.set(name, { count: count + 1, bytes: bytes + file.version.size });
+    part.series.set(name, { count: count + 1, bytes: bytes + format.sizeOf(file.version.size) });
   }
 
   async estimate(root: string): Promise<Estimate> {
@@ -91,6 +91,7 @@ export class Forecast {
 
   private async bundled(root: string, { sample, series, codec }: Part, format: BundleFormat): Promise<Estimate> {
     const chunks: Buffer[] = [];
+    const kinds = new Set<string>();
     let [files, source, refused, packed] = [0, 0, 0, 0];
     for await (const entry of sample.read(root, Infinity)) {
       files++;
@@ -98,6 +99,7 @@ export class Forecast {
       const encoded = format.encode(entry);
       if (encoded) {
         chunks.push(...encoded.chunks);
+        kinds.add(encoded.kind);
       } else {
         refused++;
         packed += await packedSize(entry.bytes, codec);
@@ -109,7 +111,7 @@ export class Forecast {
     );
     const aloneShare = refused / files || 0;
     return {
-      objects: Math.ceil(bundles * (1 - aloneShare)) + sample.count * aloneShare,
+      objects: Math.max(kinds.size, Math.ceil(bundles * (1 - aloneShare))) + sample.count * aloneShare,
       bytes: sample.scale(packed, source),
     };
   }

@@ -139,7 +139,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
       source: () => this.source,
       completion: () => this.completion,
       backedUp: () => this.lanes.every((lane) => lane.backedUp),
-      inBundle: (path) => this.lanes.some(({ backlog }) => backlog.inBundle(path)),
+      inBundle: (path) => this.lanes.some(({ backlog }) => backlog.bundler?.inBundle(path)),
     }));
     const source = (this.source = createSource(intake));
     const outdated = (record: FileRecord): void => intake.outdated(record);
@@ -251,6 +251,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
 
   /** Scans, and tries again at once whatever has failed. */
   async redrive(): Promise<void> {
+    for (const { backlog } of this.lanes) backlog.bundler?.retryNow();
     await this.retry(() => true);
     await this.scan();
     this.flush();

@@ -20,7 +20,9 @@ import { publicPath, type Listed, type LiveIntake, type Sample, type ScanReport,
 import { looksAlike, type Version } from './version.ts';
 
 const QUEUE_ON_FULL_DISK = 256;
-const FULL_DISK_POLL_MS = 50;
+/** While the queue drains this fast, a scan stays only so far ahead. More would just grow the store. */
+const [QUICK_FILES_PER_SECOND, SCAN_LEAD] = [1000, 10_000];
+const POLL_MS = 50;
 const SHOW_SUPERSEDED_MS = 24 * 3600_000;
 
 interface Dependencies {
@@ -58,6 +60,7 @@ export class QueueIntake implements LiveIntake {
   private readonly offering = new Map<string, Promise<void>>();
   private scannedAt = 0;
   private discovered = 0;
+  private drain = { at: 0, replicated: 0, quick: false };
   private readonly reusedNames: ReusedNames;
   private lost: (Sample & { readonly at: number }) | undefined;
 
@@ -131,7 +134,10 @@ export class QueueIntake implements LiveIntake {
     const { queue, store, stopping } = this.dependencies;
     const { totals } = queue;
     while (store.shortOfRoom && totals.count('queued', 'failed', 'confirmed') >= QUEUE_ON_FULL_DISK) {
-      await delay(FULL_DISK_POLL_MS, undefined, { signal: stopping });
+      await delay(POLL_MS, undefined, { signal: stopping });
+    }
+    while (totals.count('queued', 'confirmed') > SCAN_LEAD && this.drainsQuickly()) {
+      await delay(POLL_MS, undefined, { signal: stopping });
     }
     await store.room();
   }
@@ -189,6 +195,15 @@ export class QueueIntake implements LiveIntake {
   private get mayClaim(): boolean {
     const { ingress, egress, completion } = this.dependencies.settings();
     return completion.onSuccess !== 'keep' && !ingress.records && egress.every((to) => to.onExisting !== 'overwrite');
+  }
+
+  private drainsQuickly(): boolean {
+    const [at, { replicated }] = [performance.now(), this.dependencies.counters.files];
+    const seconds = (at - this.drain.at) / 1000;
+    if (seconds >= 1) {
+      this.drain = { at, replicated, quick: (replicated - this.drain.replicated) / seconds >= QUICK_FILES_PER_SECOND };
+    }
+    return this.drain.quick;
   }
 
   private isWanted({ path, version }: Listed, record: FileRecord | undefined): boolean {

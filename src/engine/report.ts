@@ -38,7 +38,7 @@ export function reportWork(queue: Queue, lanes: readonly Lane[], quarantine: Qua
     inProgress: running.slice(0, LIST_LIMIT),
     inProgressCount: sum(running, ({ files = 1 }) => files),
     replicated: queue.totals.tally('replicated'),
-    failed: failed(queue, quarantine, sending),
+    failed: failed(queue, lanes, quarantine, sending),
     destinations: lanes.map(destinationStatus),
   };
 }
@@ -114,7 +114,12 @@ function awaitingFiles(queue: Queue, sending: ReadonlyMap<string, FileRecord>): 
     }));
 }
 
-function failed(queue: Queue, quarantine: Quarantine, sending: ReadonlyMap<string, FileRecord>): Work['failed'] {
+function failed(
+  queue: Queue,
+  lanes: readonly Lane[],
+  quarantine: Quarantine,
+  sending: ReadonlyMap<string, FileRecord>,
+): Work['failed'] {
   const retrying = notBeingSent(queue, 'failed', sending);
   const inState = (state: TroubledState): FailedFile[] =>
     queue
@@ -124,9 +129,26 @@ function failed(queue: Queue, quarantine: Quarantine, sending: ReadonlyMap<strin
   const quarantined = quarantine.first(LIST_LIMIT).map(({ path, attempts, lastError, quarantinedAt }): FailedFile => {
     return { path, attempts, lastError, state: 'quarantined', quarantinedAt: new Date(quarantinedAt).toISOString() };
   });
-  const items = [...inState('failed'), ...inState('exhausted'), ...quarantined, ...inState('cleanup_failed')];
+  // A bundle's files count as awaiting until it is given up, so it counts here as one.
+  const bundles = lanes
+    .flatMap(({ backlog }) => backlog.bundler?.failing ?? [])
+    .map(({ manifest, leg: { failure } }): FailedFile => {
+      return {
+        path: manifest.name,
+        attempts: failure?.attempts ?? 1,
+        lastError: failure?.lastError ?? '',
+        state: 'failed',
+      };
+    });
+  const items = [
+    ...bundles,
+    ...inState('failed'),
+    ...inState('exhausted'),
+    ...quarantined,
+    ...inState('cleanup_failed'),
+  ];
   return {
-    count: queue.totals.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
+    count: bundles.length + queue.totals.count('failed', 'exhausted', 'quarantined', 'cleanup_failed'),
     ...(retrying.count > 0 && { retrying }),
     items: items.slice(0, LIST_LIMIT),
   };

@@ -23,6 +23,6 @@ export function sameVersion(a: Version, b: Version): boolean {
 }
 
 /** A remount, chmod or rename changes the inode number or change time alone; then only the bytes can tell. */
-export function looksAlike(a: Version, b: Version): boolean {
+export function looksAlike(a: Pick<Version, 'size' | 'mtimeMs'>, b: typeof a): boolean {
   return a.size === b.size && a.mtimeMs === b.mtimeMs;
 }

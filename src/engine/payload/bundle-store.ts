@@ -1,10 +1,10 @@
 import { instanceTable } from '../../store/keys.ts';
 import type { Store } from '../../store/store.ts';
 import type { Table } from '../../store/table.ts';
-import type { Algorithm } from '../destination.ts';
 import { UNTRIED, type PendingLeg } from '../queue/leg.ts';
 import type { Queue } from '../queue/queue.ts';
 import type { Compression, FormatName } from './packing.ts';
+import type { Seal } from './seal.ts';
 
 /** One version of a file, in a bundle or on its way to one. */
 export interface Member {
@@ -21,9 +21,6 @@ export interface SealedMember extends Member {
   /** Its name in the bundle, if that has to differ from its own. */
   readonly alias?: string;
 }
-
-/** The size of a bundle as it was last sent, and its digests in hex. */
-export type Seal = { readonly size: number } & Readonly<Record<Algorithm, string>>;
 
 /** What it takes to build a bundle again. It is sealed and on disk before any of the bundle is sent. */
 export type Manifest = BundleFacts &
@@ -46,6 +43,8 @@ export interface Bundle {
   readonly id: string;
   manifest: Manifest;
   leg: PendingLeg;
+  /** How often the link has cut it on its way, since the process started. */
+  cuts?: number;
 }
 
 /** An instance's bundles that are not confirmed yet. A manifest is large and a leg changes often, so they lie apart. */

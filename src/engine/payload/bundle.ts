@@ -9,7 +9,8 @@ import { Fault, Interrupted } from '../destination.ts';
 import { nextLeg, type LegEvent, type PendingLeg } from '../queue/leg.ts';
 import { legOf, type FileRecord } from '../queue/record.ts';
 import { publicPath } from '../source.ts';
-import type { Bundle, BundleStore, Member, Seal, SealedMember } from './bundle-store.ts';
+import { looksAlike } from '../version.ts';
+import type { Bundle, BundleStore, Member, SealedMember } from './bundle-store.ts';
 import type { BundledNames } from './bundled-names.ts';
 import type { FileDependencies } from './file.ts';
 import type { BundleFormat, Encoded } from './format.ts';
@@ -18,6 +19,10 @@ import { FileChanged } from './open-file.ts';
 import { PackedBody } from './packed-body.ts';
 import { loadCodec, loadFormat } from './packing.ts';
 import type { Body, Payload } from './payload.ts';
+import { sealedContent, type Seal } from './seal.ts';
+
+/** A bundle that the link cuts so often is too large for it. */
+const CUTS_TO_SPLIT = 3;
 
 export interface BundleDependencies extends FileDependencies {
   readonly store: Pick<Store, 'commit' | 'flushNow'>;
@@ -32,6 +37,10 @@ export interface BundleOwner {
   drop(member: Member): void;
   /** The member must go alone or, if it has a `kind`, with others of that kind. */
   reject(bundle: Bundle, member: Member, kind?: string): void;
+  /** The link cannot carry a bundle of this size. */
+  shrink(bytes: number): void;
+  /** The link has carried a bundle without cutting it. */
+  carried(): void;
   /** The bundle was delivered or given up, or cannot be built. */
   end(bundle: Bundle): void;
 }
@@ -57,9 +66,11 @@ export class BundlePayload implements Payload {
   private readonly blocks: SealedMember[][] = [];
   /** Sealed members whose bytes are no longer to be had. */
   private readonly lost: SealedMember[] = [];
+  private readonly tooLarge: boolean;
   private kind: string | undefined;
   private keepsNames = false;
-  private access: { mode: number; gid: number | undefined } | undefined;
+  /** What all its members have in common, so that a copy is open to nobody whom one of them shuts out. */
+  private readonly access: { mode: number; gid: number | undefined } = { mode: 0o777, gid: undefined };
 
   constructor(
     private readonly dependencies: BundleDependencies,
@@ -71,7 +82,8 @@ export class BundlePayload implements Payload {
     this.size = sum(members, ({ size }) => size);
     this.queuedAt = queuedAt;
     this.leg = stored.leg;
-    this.bundle = { mayHaveArrived: seal !== undefined };
+    this.bundle = { mayHaveArrived: seal !== undefined, cut: () => void (stored.cuts = (stored.cuts ?? 0) + 1) };
+    this.tooLarge = members.length > 1 && (stored.cuts ?? 0) >= CUTS_TO_SPLIT;
     for (const member of members) {
       const record = pendingRecord(dependencies, owner.destination, member);
       if (record) this.records.set(member.path, record);
@@ -90,16 +102,10 @@ export class BundlePayload implements Payload {
     const { format: formatName, compression, mtimeMs, seal } = this.stored.manifest;
     const [format, codec] = [await loadFormat(formatName), await loadCodec(compression)];
     this.keepsNames = !format.joinsRows;
-    const access = (): BundlePayload['access'] => this.access;
     const source = {
       path: `${this.dependencies.source.root}/${this.name}`,
       mtimeMs,
-      get mode() {
-        return access()?.mode ?? 0;
-      },
-      get gid() {
-        return access()?.gid;
-      },
+      access: this.access,
       block: (index: number) => this.readBlockAgain(format, index),
       // Each member was checked as it was read, and a later change is caught before that file is removed.
       assertUnchanged: () => undefined,
@@ -110,7 +116,7 @@ export class BundlePayload implements Payload {
       const hashes = [createHash('md5'), createHash('sha256')];
       await body.pack(this.readBlocks(format, onRead), (bytes) => hashes.forEach((hash) => hash.update(bytes)));
       body.packed = { how: 'bundled', sourceSize: this.size, sourceCrc: 0 };
-      if (seal && this.lost.length > 0) return asSealed(body, seal);
+      if (seal && (this.lost.length > 0 || this.tooLarge)) return asSealed(body, seal);
       const [md5 = '', sha256 = ''] = hashes.map((hash) => hash.digest('hex'));
       await this.seal({ size: body.size, md5, sha256, crc32c: (await body.digest('crc32c')).toString('hex') });
       return body;
@@ -130,13 +136,15 @@ export class BundlePayload implements Payload {
       if (stored.manifest.seal) bundles.putLeg(stored);
     } else if (event.type === 'delivered') {
       const members = [...this.blocks.flat(), ...this.lost];
+      const seal = queue.rules.whenDelivered === 'kept' ? stored.manifest.seal : undefined;
       for (const { path, size, mtimeMs, crc } of members) {
-        const delivery = { ...event.delivery, size, mtimeMs, crc };
+        const delivery = { ...event.delivery, size, mtimeMs, crc, seal };
         const record = this.records.get(path);
         const later = record ? undefined : queue.get(path);
         if (record) queue.applyToLeg(record, destination, { ...event, delivery });
         if (later) queue.apply(later, { type: 'deliveredEarlier', destination, delivery });
       }
+      if (!stored.cuts) owner.carried();
       this.end(members);
     } else {
       for (const record of this.records.values()) queue.applyToLeg(record, destination, event);
@@ -144,9 +152,10 @@ export class BundlePayload implements Payload {
     }
   }
 
-  /** It has lost a member, and the destination does not show it. The other members will go in a new bundle. */
+  /** If it cannot be sent as it is and the destination does not show it, its members go in new bundles. */
   changed(): void {
-    if (this.lost.length > 0) this.abandon();
+    if (this.tooLarge) this.owner.shrink(this.size);
+    if (this.tooLarge || this.lost.length > 0) this.abandon();
   }
 
   release(): void {
@@ -175,12 +184,13 @@ export class BundlePayload implements Payload {
       onRead();
       const [file, encoded] = (await read()) ?? [];
       if (!file || !encoded) continue;
-      for (const chunk of this.access ? encoded.chunks : [encoded.preamble, ...encoded.chunks]) {
+      const first = this.blocks.length + block.length === 0;
+      for (const chunk of first ? [encoded.preamble, ...encoded.chunks] : encoded.chunks) {
         chunks.push(chunk);
         bytes += chunk.length;
       }
-      const { mode, gid } = this.access ?? file;
-      this.access = { mode: mode & file.mode, gid: gid === file.gid ? gid : undefined };
+      this.access.mode &= file.mode;
+      this.access.gid = first || this.access.gid === file.gid ? file.gid : undefined;
       block.push(file.member);
       if (bytes < BLOCK_BYTES) continue;
       this.blocks.push(block);
@@ -204,9 +214,9 @@ export class BundlePayload implements Payload {
     // Sent alone, a file that cannot be read meets the retry policy like any other.
     if (!file || file instanceof Fault) return this.remove(member, () => owner.reject(stored, member));
 
-    const { crc, size, mtimeMs } = file.member;
+    const { crc, mtimeMs } = file.member;
     const { delivery } = legOf(record, owner.destination);
-    if (delivery?.crc === crc && delivery.size === size && delivery.mtimeMs === mtimeMs) {
+    if (delivery?.crc === crc && looksAlike(delivery, file.member)) {
       // It was only touched. Sent alone, it is recognised as delivered.
       return this.remove(member, () => owner.reject(stored, member));
     }
@@ -224,8 +234,10 @@ export class BundlePayload implements Payload {
 
   private async readmit(format: BundleFormat, member: SealedMember): Promise<[MemberFile, Encoded] | undefined> {
     const file = await readMemberAgain(this.dependencies, member).catch(ownFault);
-    const encoded = file instanceof Fault ? undefined : encode(format, file);
-    if (encoded && !(file instanceof Fault)) return [file, encoded];
+    if (!(file instanceof Fault)) {
+      const encoded = encode(format, file);
+      if (encoded) return [file, encoded];
+    }
     this.lost.push(member);
     this.records.delete(member.path);
     return undefined;
@@ -285,19 +297,18 @@ function encode(format: BundleFormat, { member, bytes, sentBytes, mode }: Member
   return format.encode({ name, mtimeMs: member.mtimeMs, mode, bytes, sentBytes });
 }
 
-/** Stands for a bundle that cannot be built again. It can be looked for at the destination, but not sent. */
-function asSealed(rest: Body, seal: Seal): Body {
-  const { path, mtimeMs, mode, gid, packed } = rest;
+/** The body of a bundle that is not to be sent again, only looked for. */
+function asSealed(built: Body, seal: Seal): Body {
   const changed = (): never => {
     throw new FileChanged();
   };
   return {
-    ...{ path, mtimeMs, mode, gid, packed, size: seal.size, onRead: undefined },
-    // The digest of a part is not known, and an empty one matches none.
-    digest: (algorithm, range) => Promise.resolve(Buffer.from(range ? '' : seal[algorithm], 'hex')),
+    ...sealedContent(seal, built),
+    packed: built.packed,
+    onRead: undefined,
     crc32c: () => Promise.resolve(parseInt(seal.crc32c, 16)),
     read: changed,
     assertUnchanged: changed,
-    close: () => rest.close(),
+    close: () => built.close(),
   };
 }

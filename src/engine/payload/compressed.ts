@@ -16,7 +16,13 @@ export async function compress(file: OpenFile, codec: Codec): Promise<Body> {
   const { path, size } = file;
   const key = JSON.stringify([path, file.version, codec.extension]);
   const known = remembered.get(key);
-  const body = await pack(file, size, codec, () => file.close(), known?.layout);
+  let body: PackedBody | undefined = undefined;
+  const close = (): void => {
+    // Writes through a memory map need not touch the file's times.
+    if (body?.mismatched) remembered.delete(key);
+    file.close();
+  };
+  body = await pack(file, size, codec, close, known?.layout);
   try {
     const crc = known?.crc ?? (await file.crc32c());
     const earlier = async ({ size: end, crc: earlierCrc }: Delivery): Promise<Body | undefined> =>
@@ -40,13 +46,13 @@ async function pack(
   close: () => void,
   layout?: Layout,
 ): Promise<PackedBody> {
-  const { path, mtimeMs, mode, gid } = file;
+  const { path, mtimeMs } = file;
   const block = (index: number): Promise<Buffer> =>
     file.readAll({ start: index * BLOCK_BYTES, end: Math.min(size, (index + 1) * BLOCK_BYTES) });
   async function* blocks(): AsyncGenerator<Buffer> {
     for (let index = 0; index * BLOCK_BYTES < size; index++) yield await block(index);
   }
-  const source = { path, mtimeMs, mode, gid, block, close, assertUnchanged: () => file.assertUnchanged() };
+  const source = { path, mtimeMs, access: file, block, close, assertUnchanged: () => file.assertUnchanged() };
   const body = new PackedBody(source, codec, layout && [...layout]);
   try {
     if (!layout) await body.pack(blocks());

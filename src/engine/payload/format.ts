@@ -28,6 +28,8 @@ export interface BundleFormat {
   readonly joinsRows: boolean;
   /** Where the bundle that holds this path goes and how its name ends, or undefined if the file must go alone. */
   placeOf(path: string): { readonly folder: string; readonly extension: string } | undefined;
+  /** About how much a file of this size takes in a bundle, before compression. */
+  sizeOf(size: number): number;
   /** Undefined if the file's bytes show that it must go alone. */
   encode(entry: Entry): Encoded | undefined;
   /** Goes once, after the last entry. */

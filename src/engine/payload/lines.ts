@@ -27,6 +27,7 @@ export const lines: BundleFormat = {
     if (!READERS.has(extension.toLowerCase())) return undefined;
     return { folder: path.slice(0, path.lastIndexOf('/') + 1), extension };
   },
+  sizeOf: (size) => size,
   encode,
   trailer: Buffer.alloc(0),
 };

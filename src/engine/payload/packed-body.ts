@@ -8,7 +8,7 @@ import { FileChanged } from './open-file.ts';
 import { digestOf, type Body } from './payload.ts';
 
 /** For all bodies together. A block that finds no room is made again when it is sent. */
-const CACHE_BYTES = 16 * 2 ** 20;
+const CACHE_BYTES = 10 * 2 ** 20;
 const BLOCKS_AT_ONCE = 2;
 
 let cachedBytes = 0;
@@ -23,7 +23,9 @@ interface Block extends Range {
 export type Layout = readonly Block[];
 
 /** What is packed. */
-export interface PackSource extends Omit<Content, 'size' | 'digest'> {
+export interface PackSource extends Pick<Content, 'path' | 'mtimeMs'> {
+  /** It may change until the source has been read. */
+  readonly access: Pick<Content, 'mode' | 'gid'>;
   /** Gives a block again, before compression. */
   block(index: number): Promise<Buffer>;
   assertUnchanged(): void;
@@ -37,6 +39,8 @@ export interface PackSource extends Omit<Content, 'size' | 'digest'> {
 export class PackedBody implements Body {
   onRead: (() => void) | undefined;
   packed: Body['packed'];
+  /** A block did not come out as its layout says. */
+  mismatched = false;
   private readonly cache = new Map<number, Buffer>();
 
   constructor(
@@ -54,11 +58,11 @@ export class PackedBody implements Body {
   }
 
   get mode(): number {
-    return this.source.mode;
+    return this.source.access.mode;
   }
 
   get gid(): number | undefined {
-    return this.source.gid;
+    return this.source.access.gid;
   }
 
   get size(): number {
@@ -144,7 +148,8 @@ export class PackedBody implements Body {
     const cached = this.cache.get(source);
     if (cached) return cached;
     const bytes = await this.compress(await this.source.block(source));
-    if (bytes.length !== end - start || crc32c(bytes) !== crc) throw new FileChanged();
+    this.mismatched ||= bytes.length !== end - start || crc32c(bytes) !== crc;
+    if (this.mismatched) throw new FileChanged();
     return bytes;
   }
 

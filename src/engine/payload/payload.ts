@@ -36,8 +36,13 @@ export interface Payload {
   readonly objectName: string;
   /** It is compressed or bundled, so the size of its body is not known before it is opened. */
   readonly packed: boolean;
-  /** Present for a bundle, whose name is its alone. `mayHaveArrived`: an earlier attempt may have published it. */
-  readonly bundle?: { readonly mayHaveArrived: boolean };
+  /** Present for a bundle, whose name is its alone. */
+  readonly bundle?: {
+    /** An earlier attempt may have published it. */
+    readonly mayHaveArrived: boolean;
+    /** Call when the link has cut it on its way. */
+    cut(): void;
+  };
   readonly members: readonly FileRecord[];
   /** The bytes of its members. */
   readonly size: number;

@@ -20,8 +20,11 @@ const DELIMITERS = ['\t', ';', ',', '|'];
 const SAMPLE_ROWS = 100;
 /** How a number, a date or a time starts. */
 const NUMERIC = /^\s*[-+]?[.,]?\d/;
+/** A number, a date or a time, and not a title that starts with a digit. */
+const ONLY_NUMERIC = /^\s*[-+]?[.,]?\d[-+.,:/\deTZ ]*$/i;
 /** What devices write in place of a number. */
-const NO_NUMBER = /^\W*(?:(?:nan|n\/?a|null|nil|none|inf(?:inity)?|err(?:or)?|true|false|undefined|unknown)\W*)?$/i;
+const NO_NUMBER =
+  /^[^\w\x80-\xff]*(?:(?:nan|n\/?a|null|nil|none|inf(?:inity)?|err(?:or)?|true|false|undefined|unknown)\W*)?$/i;
 
 export function textTable(text: string): Table {
   return { kind: '', rows: split(text, {}) };
@@ -59,7 +62,7 @@ export function csvTable(text: string): Table | undefined {
   const rows = split(text, first.length === 1 ? { quotes: true } : filled, top.start);
   if (!columns.includes('titled')) {
     // Without a number, the first row may be a header or data.
-    return first.some((field) => NUMERIC.test(field)) ? { kind: `${first.length}${delimiter}`, rows } : undefined;
+    return first.some((field) => ONLY_NUMERIC.test(field)) ? { kind: `${first.length}${delimiter}`, rows } : undefined;
   }
   if (columns.includes('data')) return undefined;
   rows.next();
@@ -68,9 +71,10 @@ export function csvTable(text: string): Table | undefined {
 
 /** What one column tells of the first row. Only a word above nothing but numbers speaks for a header. */
 function columnOf(head: string, rest: readonly string[][], index: number): 'titled' | 'data' | 'unclear' {
-  if (NUMERIC.test(head)) return 'data';
+  if (ONLY_NUMERIC.test(head)) return 'data';
   if (NO_NUMBER.test(head)) return 'unclear';
   const below = rest.map((fields) => fields[index] ?? '');
+  if (NUMERIC.test(head)) return below.every((field) => ONLY_NUMERIC.test(field)) ? 'unclear' : 'data';
   if (below.includes(head)) return 'data';
   const values = below.filter((field) => NUMERIC.test(field) || !NO_NUMBER.test(field));
   return values.length > 0 && values.every((field) => NUMERIC.test(field)) ? 'titled' : 'unclear';

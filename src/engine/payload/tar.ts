@@ -1,5 +1,6 @@
 import { Header } from 'tar/header';
 import { Pax } from 'tar/pax';
+import { fitName } from '../../fs/names.ts';
 import type { BundleFormat, Encoded, Entry } from './format.ts';
 
 const BLOCK = 512;
@@ -8,7 +9,14 @@ const NO_BYTES = ZEROS.subarray(0, 0);
 const PLACE = { folder: '', extension: '.tar' };
 
 /** A POSIX archive of regular files. It names no owner, so what is extracted belongs to whoever extracts it. */
-export const tar: BundleFormat = { joinsRows: false, placeOf: () => PLACE, encode, trailer: ZEROS };
+export const tar: BundleFormat = {
+  joinsRows: false,
+  // A name that no file system takes could not be extracted.
+  placeOf: (path) => (path.split('/').every((part) => fitName('', part, '') === part) ? PLACE : undefined),
+  sizeOf: (size) => BLOCK + Math.ceil(size / BLOCK) * BLOCK,
+  encode,
+  trailer: ZEROS,
+};
 
 function encode({ name: path, mtimeMs, mode, bytes }: Entry): Encoded {
   const mtime = new Date(Math.floor(mtimeMs / 1000) * 1000);

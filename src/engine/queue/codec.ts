@@ -69,8 +69,8 @@ function packLeg(leg: Leg, version: Version): ShortLeg | LongLeg {
       unknown
     >;
   }
-  const { name, size, mtimeMs, crc, unproven, packed } = leg.delivery;
-  if (size !== version.size || mtimeMs !== version.mtimeMs) return { done: true, delivery: leg.delivery };
+  const { name, size, mtimeMs, crc, unproven, packed, seal } = leg.delivery;
+  if (seal || size !== version.size || mtimeMs !== version.mtimeMs) return { done: true, delivery: leg.delivery };
   if (packed) return [name, crc, unproven ?? null, packed];
   return unproven ? [name, crc, unproven] : [name, crc];
 }

@@ -11,6 +11,7 @@ export class Cursor {
   private after: string | undefined;
   private atEnd = false;
   private upTo = Infinity;
+  private rewindsAtEnd = false;
 
   constructor(
     private readonly table: Table<string>,
@@ -24,7 +25,13 @@ export class Cursor {
     this.page = [];
     this.upTo = upTo;
     this.after = this.reverse && upTo !== Infinity ? sortable(upTo + 1) : undefined;
-    this.atEnd = false;
+    this.atEnd = this.rewindsAtEnd = false;
+  }
+
+  /** Like `rewind`, but first reads on to the end. For a caller that keeps too many entries busy to skip them often. */
+  rewindAtEnd(upTo: number): void {
+    if (upTo !== this.upTo) this.rewind(upTo);
+    else this.rewindsAtEnd = true;
   }
 
   /** In an index that is ordered by time: when the next entry is due. */
@@ -47,10 +54,11 @@ export class Cursor {
   private head(): Entry<string> | undefined {
     for (;;) {
       const entry = this.page.at(-1);
-      if (entry && this.upTo !== Infinity && leadingNumber(entry.key) > this.upTo) return undefined;
-      if (entry && !this.busy.has(entry.value) && this.table.isDurable(entry.key)) return entry;
-      if (entry) this.page.pop();
-      else if (this.atEnd) return undefined;
+      const ended = entry ? this.upTo !== Infinity && leadingNumber(entry.key) > this.upTo : this.atEnd;
+      if (ended && !this.rewindsAtEnd) return undefined;
+      if (!ended && entry && !this.busy.has(entry.value) && this.table.isDurable(entry.key)) return entry;
+      if (ended) this.rewind(this.upTo);
+      else if (entry) this.page.pop();
       else {
         this.page = this.table.page({ after: this.after, limit: PAGE, reverse: this.reverse }).reverse();
         this.after = this.page[0]?.key;

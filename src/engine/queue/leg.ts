@@ -1,4 +1,5 @@
 /** A leg is the progress of one file at one destination. `nextLeg` is its state machine. */
+import type { Seal } from '../payload/seal.ts';
 
 /** What a destination confirmed, for this version of the file or an earlier one. */
 export interface Delivery {
@@ -10,6 +11,8 @@ export interface Delivery {
   readonly unproven?: true;
   /** The object is not the file's own bytes. The size and checksum here are still the file's. */
   readonly packed?: 'compressed' | 'bundled';
+  /** Of the bundle that holds a file which is kept, so that the bundle can be looked for later. */
+  readonly seal?: Seal;
 }
 
 export interface Checkpoint {

@@ -30,6 +30,8 @@ export interface AttemptHost {
   readonly uplink: Uplink;
   /** Names under which the destination was lately seen to hold other content. */
   readonly takenNames: RecentSet;
+  /** Bundles that were lately looked for on behalf of a member, and not found missing. */
+  readonly bundlesSeen: RecentSet;
   readonly counters: DestinationCounters;
   readonly emit: Emit;
   readonly verify: Upload['verify'];

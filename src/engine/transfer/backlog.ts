@@ -20,6 +20,8 @@ export interface BacklogDependencies extends BundleDependencies {
 export class Backlog {
   /** The payloads that an allowance has no room for, by key, with what each needs. */
   readonly passedOver = new Map<string, number>();
+  /** Present if the egress bundles, or did and has bundles left to finish. */
+  bundler: Bundler | undefined;
   private readonly busy: { has(key: string): boolean };
   private readonly retries: Cursor;
   private readonly oldest: Cursor;
@@ -27,8 +29,7 @@ export class Backlog {
   private untried: Cursor;
   private probes = 0;
   private packing = NO_PACKING;
-  /** Present if the egress bundles, or did and has bundles left to finish. */
-  private bundler: Bundler | undefined;
+  private held = true;
 
   constructor(
     private readonly dependencies: BacklogDependencies,
@@ -62,8 +63,10 @@ export class Backlog {
 
   /** Files queued after `releasedUpTo` are left out. */
   rewind(order: 'oldest' | 'newest', releasedUpTo: number): void {
+    this.held = releasedUpTo === 0;
     this.retries.rewind();
-    this.oldest.rewind(releasedUpTo);
+    if (this.bundler) this.oldest.rewindAtEnd(releasedUpTo);
+    else this.oldest.rewind(releasedUpTo);
     this.newest.rewind(releasedUpTo);
     this.untried = this[order];
     // A release with an end lets no more files come.
@@ -75,27 +78,31 @@ export class Backlog {
     if (this.bundler) this.bundler.flushUpTo = Math.max(this.bundler.flushUpTo, queuedUpTo);
   }
 
-  inBundle(path: string): boolean {
-    return this.bundler?.inBundle(path) ?? false;
-  }
-
   /** Milliseconds until a payload is due: Infinity if there is none. */
   dueIn(): number {
-    if (this.passedOver.size >= MOST_PASSED_OVER) return Infinity;
+    if (this.passedOver.size >= MOST_PASSED_OVER || (this.held && this.bundler)) return Infinity;
     const untriedIn = this.bundler?.dueIn(this.untried) ?? (this.untried.nextDue() === undefined ? Infinity : 0);
     if (untriedIn === 0) return 0;
     return Math.min(untriedIn, Math.max(0, (this.retries.nextDue() ?? Infinity) - this.dependencies.queue.clock.now()));
   }
 
   take(probe: boolean): Payload | undefined {
-    const retry = (): FileRecord | undefined => this.retries.take(this.dependencies.queue.clock.now());
-    // Probes come from both ends in turn, so that a run of files which are refused does not pass for an outage.
-    const end = probe && !this.bundler ? (this.probes++ % 2 === 0 ? this.oldest : this.newest) : undefined;
-    const next = end?.take() ?? retry() ?? (this.bundler ? this.bundler.take(this.untried) : this.untried.take());
+    const { bundler, untried } = this;
+    const next =
+      (probe ? this.takeProbe() : undefined) ??
+      this.retries.take(this.dependencies.queue.clock.now()) ??
+      (bundler ? (bundler.takeRetry() ?? bundler.takeUntried(untried)) : untried.take());
     return next && 'path' in next ? this.payloadOf(next) : next;
   }
 
   payloadOf(record: FileRecord): Payload {
     return new FilePayload(this.dependencies, this.egress.key, record, this.packing);
+  }
+
+  /** Probes vary, so that a run of files which are refused does not pass for an outage. */
+  private takeProbe(): Payload | FileRecord | undefined {
+    const even = this.probes++ % 2 === 0;
+    if (!this.bundler) return (even ? this.oldest : this.newest).take();
+    return even ? this.bundler.takeUntried(this.untried) : this.bundler.takeRetry();
   }
 }

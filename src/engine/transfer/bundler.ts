@@ -15,9 +15,9 @@ import { publicPath } from '../source.ts';
 
 /** These bound memory: the files of one bundle, those on their way, those that wait, and the unconfirmed bundles. */
 export const MOST_MEMBERS = 1000;
-const MOST_SENDING = 3000;
+const MOST_SENDING = 2000;
 const MOST_WAITING = 10_000;
-const MOST_UNCONFIRMED = 16;
+const MOST_UNCONFIRMED = { bundles: 250, members: 16_000 };
 /** A bundle that is due stays open while a scan keeps adding to it. */
 const LINGER_MS = 500;
 
@@ -34,6 +34,8 @@ interface Group extends Pick<Manifest, 'format' | 'compression'> {
   readonly deadline: number;
   dueAt: number;
   joinedAt: number;
+  /** The bundle that turned its members away. */
+  readonly rejectedBy?: Bundle;
 }
 
 /** Gathers one destination's small files into bundles, and keeps each bundle until it is confirmed. */
@@ -50,6 +52,8 @@ export class Bundler implements BundleOwner {
   private readonly alone: Member[] = [];
   private readonly unconfirmed = new Set<Bundle>();
   private waiting = 0;
+  /** The size of bundle that the link can carry, as far as is known. */
+  private linkBytes = Infinity;
 
   constructor(
     private readonly dependencies: BundleDependencies & { readonly allowanceBytes: () => number },
@@ -71,32 +75,37 @@ export class Bundler implements BundleOwner {
     }
   }
 
-  /** Milliseconds until `take` has something. It draws files from `untried` as far as it needs to. */
-  dueIn(untried: Cursor): number {
-    const retryIn = this.nextRetry()?.dueIn ?? Infinity;
-    const sending = sum(this.unconfirmed, ({ manifest }) =>
-      this.running.has(manifest.name) ? manifest.members.length : 0,
-    );
-    if (sending >= MOST_SENDING) return Infinity;
-    if (retryIn === 0 || this.unconfirmed.size >= MOST_UNCONFIRMED) return retryIn;
-    const exhausted = this.gather(untried);
-    if (this.alone.length > 0 || this.closed.length > 0) return 0;
-    return Math.min(retryIn, this.nextGroup(exhausted)?.dueIn ?? Infinity);
+  /** The bundles that wait to be tried again after a failure. */
+  get failing(): Bundle[] {
+    return [...this.unconfirmed].filter(({ leg, manifest }) => leg.failure && !this.running.has(manifest.name));
   }
 
-  /** A bundle, or a file that goes alone. */
-  take(untried: Cursor): BundlePayload | FileRecord | undefined {
-    if (this.dueIn(untried) > 0) return undefined;
+  /** Milliseconds until `takeRetry` or `takeUntried` has something. It draws from `untried` as far as it needs to. */
+  dueIn(untried: Cursor): number {
+    if (this.membersOf((name) => this.running.has(name)) >= MOST_SENDING) return Infinity;
+    return Math.min(this.nextRetry()?.dueIn ?? Infinity, this.untriedIn(untried));
+  }
+
+  takeRetry(): BundlePayload | undefined {
     const retry = this.nextRetry();
-    if (retry?.dueIn === 0) return new BundlePayload(this.dependencies, this, retry.bundle);
-    const exhausted = this.gather(untried);
-    const due = this.nextGroup(exhausted);
-    if (due?.dueIn === 0) this.close(due.key);
-    const group = this.closed.shift();
-    if (group) return new BundlePayload(this.dependencies, this, this.bundleOf(group));
+    return retry?.dueIn === 0 ? new BundlePayload(this.dependencies, this, retry.bundle) : undefined;
+  }
+
+  /** A file that goes alone, or a new bundle. */
+  takeUntried(untried: Cursor): BundlePayload | FileRecord | undefined {
+    if (this.untriedIn(untried) > 0) return undefined;
     const member = this.alone.shift();
-    if (member) this.drop(member);
-    return member && pendingRecord(this.dependencies, this.destination, member);
+    if (member) {
+      this.drop(member);
+      return pendingRecord(this.dependencies, this.destination, member);
+    }
+    const group = this.closed.shift();
+    return group && new BundlePayload(this.dependencies, this, this.bundleOf(group));
+  }
+
+  /** Gives the failing bundles a fresh retry budget. */
+  retryNow(): void {
+    for (const bundle of this.failing) bundle.leg = { ...bundle.leg, failure: undefined };
   }
 
   inBundle(path: string): boolean {
@@ -104,23 +113,46 @@ export class Bundler implements BundleOwner {
     return this.reserved.has(path) && [...this.unconfirmed].some(holdsIt);
   }
 
+  shrink(bytes: number): void {
+    this.linkBytes = Math.min(this.linkBytes, bytes / 2);
+  }
+
+  carried(): void {
+    this.linkBytes *= 1.1;
+  }
+
   drop({ path }: Member): void {
     this.reserved.delete(path);
     this.bundledNames.release(path);
   }
 
-  reject({ manifest }: Bundle, member: Member, kind?: string): void {
-    const { name, format, compression, queuedAt } = manifest;
+  reject(rejectedBy: Bundle, member: Member, kind?: string): void {
+    const { name, format, compression, queuedAt } = rejectedBy.manifest;
     const record = kind === undefined ? undefined : pendingRecord(this.dependencies, this.destination, member);
     const place = record && this.placeOf(record);
+    const facts = { format, compression, queuedAt, deadline: 0, dueAt: 0, rejectedBy };
     if (!place) this.alone.push(member);
-    else this.join(`${name} ${kind ?? ''}`, member, { ...place, format, compression, queuedAt, deadline: 0, dueAt: 0 });
+    else this.join(`${name} ${kind ?? ''}`, member, { ...place, ...facts });
   }
 
   end(bundle: Bundle): void {
     this.unconfirmed.delete(bundle);
     this.dependencies.bundles.remove(bundle);
     for (const member of bundle.manifest.members) this.drop(member);
+  }
+
+  private membersOf(wanted: (name: string) => boolean): number {
+    return sum(this.unconfirmed, ({ manifest }) => (wanted(manifest.name) ? manifest.members.length : 0));
+  }
+
+  private untriedIn(untried: Cursor): number {
+    const exhausted = this.gather(untried);
+    if (this.alone.length > 0) return 0;
+    const { bundles, members } = MOST_UNCONFIRMED;
+    if (this.unconfirmed.size >= bundles || this.membersOf(() => true) >= members) return Infinity;
+    const next = this.closed.length > 0 ? undefined : this.nextGroup(exhausted);
+    if (next?.dueIn === 0) this.close(next.key);
+    return this.closed.length > 0 ? 0 : (next?.dueIn ?? Infinity);
   }
 
   private nextRetry(): { bundle: Bundle; dueIn: number } | undefined {
@@ -134,7 +166,9 @@ export class Bundler implements BundleOwner {
   private nextGroup(exhausted: boolean): { key: string; dueIn: number } | undefined {
     const now = performance.now();
     let next: { key: string; dueIn: number } | undefined;
-    for (const [key, { queuedAt, deadline, dueAt, joinedAt }] of this.groups) {
+    for (const [key, { queuedAt, deadline, dueAt, joinedAt, rejectedBy }] of this.groups) {
+      // A bundle that is still being read may turn more members away.
+      if (rejectedBy && !rejectedBy.manifest.seal && this.busy.has(rejectedBy.manifest.name)) continue;
       const flushed = queuedAt <= this.flushUpTo || this.waiting >= MOST_WAITING;
       const whenExhausted = flushed ? 0 : Math.max(dueAt, joinedAt + LINGER_MS);
       const dueIn = Math.max(0, Math.min(deadline, exhausted ? whenExhausted : Infinity) - now);
@@ -184,15 +218,16 @@ export class Bundler implements BundleOwner {
 
   /** A bundle that is larger than an allowance could never go. */
   private get maxBytes(): number {
-    return Math.min(this.egress.settings.bundle?.maxBytes ?? 0, this.dependencies.allowanceBytes() / 4);
+    return Math.min(this.egress.settings.bundle?.maxBytes ?? 0, this.dependencies.allowanceBytes() / 4, this.linkBytes);
   }
 
   private join(key: string, member: Member, facts: Omit<Group, 'members' | 'bytes' | 'joinedAt'>): void {
-    if ((this.groups.get(key)?.bytes ?? 0) + member.size > this.maxBytes) this.close(key);
+    const bytes = this.packing.format?.sizeOf(member.size) ?? member.size;
+    if ((this.groups.get(key)?.bytes ?? 0) + bytes > this.maxBytes) this.close(key);
     const group = this.groups.get(key) ?? { ...facts, members: [], bytes: 0, joinedAt: 0 };
     this.groups.set(key, group);
     group.members.push(member);
-    group.bytes += member.size;
+    group.bytes += bytes;
     group.dueAt = Math.min(group.dueAt, facts.dueAt);
     group.joinedAt = performance.now();
     this.waiting++;

@@ -8,8 +8,10 @@ import { Fault, type Destination, type Egress, type Receipt, type Upload } from 
 import { tagName } from '../../fs/names.ts';
 import { namesOf, type Confirmation } from '../events.ts';
 import { headOf, type Body } from '../payload/payload.ts';
+import { sealedContent } from '../payload/seal.ts';
 import type { Delivery } from '../queue/leg.ts';
 import { publicPath } from '../source.ts';
+import { looksAlike } from '../version.ts';
 import { subjectOf, type Attempt, type AttemptHost } from './attempt.ts';
 import { withLocation } from './location-lock.ts';
 
@@ -25,7 +27,7 @@ export async function deliver(attempt: Attempt, host: AttemptHost): Promise<bool
   const body = await attempt.open();
   try {
     if (body.packed) await attempt.measure();
-    if (earlier && (await isDelivered(attempt, egress.destination, earlier))) {
+    if (earlier && (await isDelivered(attempt, host, earlier))) {
       body.assertUnchanged();
       const delivery = payload.requested ? { ...earlier, unproven: undefined } : earlier;
       payload.record({ type: 'delivered', delivery, sent: false });
@@ -87,17 +89,27 @@ function confirmationOf({ checksum }: Receipt, verify: Upload['verify'], crc: nu
 }
 
 /** Whether an earlier delivery is the whole of this content. A remount or a chmod leads here. */
-async function isDelivered(attempt: Attempt, destination: Destination, earlier: Delivery): Promise<boolean> {
+async function isDelivered(attempt: Attempt, host: AttemptHost, earlier: Delivery): Promise<boolean> {
   const { content, payload } = attempt;
   const { packed } = content;
-  if (earlier.size !== (packed?.sourceSize ?? content.size) || earlier.mtimeMs !== content.mtimeMs) return false;
+  if (!looksAlike(earlier, { size: payload.size, mtimeMs: content.mtimeMs })) return false;
   if (earlier.crc !== (packed?.sourceCrc ?? (await content.crc32c()))) return false;
   const needsProof = payload.requested && earlier.unproven === true;
-  // A bundle cannot be built again from one member, so it counts as a place where we may not look.
-  const comparable = (needsProof || payload.audit) && earlier.packed === packed?.how;
-  const found = comparable ? await compare(attempt, destination, earlier.name, content.size) : 'unknown';
+  const found = needsProof || payload.audit ? await lookFor(attempt, host, earlier) : 'unknown';
   // Where we may not look our record stands, but a job needs a checksum.
   return needsProof ? typeof found === 'object' : found !== 'different';
+}
+
+async function lookFor(attempt: Attempt, { egress, bundlesSeen }: AttemptHost, earlier: Delivery): Promise<Outcome> {
+  const { content } = attempt;
+  const { name, packed, seal } = earlier;
+  if (packed !== 'bundled') {
+    return packed === content.packed?.how ? compare(attempt, egress.destination, name, content.size) : 'different';
+  }
+  if (!seal || bundlesSeen.has(name)) return 'unknown';
+  const found = await egress.destination.compare(attempt.about(name, sealedContent(seal, content)));
+  if (found !== 'different') bundlesSeen.add(name);
+  return found;
 }
 
 /** Whatever is under a bundle's name is an earlier try at that bundle, so it may be replaced and is never doubled. */

@@ -22,6 +22,7 @@ import { Uplink } from './uplink.ts';
 
 /** A consumer may take a file away, so its name is tried again each day. */
 const TAKEN_NAMES = { most: 10_000, forMs: 24 * 3600_000 };
+const BUNDLES_SEEN = { most: 1000, forMs: 10 * 60_000 };
 const LARGE_FILE = 4 * 2 ** 20;
 const LEAST_LOAD = 8 * LARGE_FILE;
 const LOAD_PER_SLOT = LARGE_FILE / 8;
@@ -63,6 +64,7 @@ export class Lane implements Claimant, AttemptHost {
   readonly uplink: Uplink;
   readonly backlog: Backlog;
   readonly takenNames = new RecentSet(TAKEN_NAMES.most, TAKEN_NAMES.forMs);
+  readonly bundlesSeen = new RecentSet(BUNDLES_SEEN.most, BUNDLES_SEEN.forMs);
   /** As the gate last said. */
   private releasedUpTo: number | undefined;
   private readonly outcomes: Outcomes;

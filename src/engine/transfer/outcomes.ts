@@ -68,8 +68,9 @@ export class Outcomes {
 
     if (fault.denied) denials.report('egress', egress.settings.name, message);
     if (kind === 'outage' && decision.action !== 'requeue') this.trip(attempt, fault, failedAt);
-    if (kind === 'outage' && !fault.denied && !sentParts && attempt.lostBytes > LOST_BYTES && attempt.setbacks > 1) {
-      this.neverFinishing = payload.name;
+    if (kind === 'outage' && !fault.denied && !sentParts && attempt.lostBytes > LOST_BYTES) {
+      payload.bundle?.cut();
+      if (attempt.setbacks > 1) this.neverFinishing = payload.name;
     }
     counters.fail(attempt, fault, decision.action === 'giveUp' ? 'exhausted' : 'retry');
 

@@ -3,6 +3,7 @@ import { appendFileSync, mkdirSync, rmSync, utimesSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { singlePass } from '../../../src/app/once.ts';
 import { Fault } from '../../../src/engine/destination.ts';
 import { jobRig } from '../../support/jobs.ts';
 import { run } from '../../support/processes.ts';
@@ -10,6 +11,7 @@ import { noise, rig, verbsOf } from '../../support/rig.ts';
 import type { Behaviour } from '../../support/s3/bucket.ts';
 import { startS3 } from '../../support/s3/server.ts';
 import { listTree, readTree, scratch } from '../../support/scratch.ts';
+import { untar } from '../../support/unpack.ts';
 
 const MiB = 2 ** 20;
 const TAR = { format: 'tar', every: '300ms' };
@@ -246,6 +248,83 @@ test('a bundle that was begun is finished after the key is removed', async () =>
   delete site.instance.egress[0]!.bundle;
   await (await site.start()).drained();
   expect([s3.objects.size, rows()]).toEqual([1, ['0', '1']]);
+});
+
+describe('a bundle that fails', () => {
+  const failures = (site: Rig) => expect.poll(() => site.eventsOf('replication-failed').length);
+
+  test('holds up no other folder, though it looks like an outage', async () => {
+    const { s3, site } = await toBucket({ bundle: LINES });
+    s3.inject({
+      operation: 'PutObject',
+      when: ({ key }) => key.startsWith('bad'),
+      error: [403, 'AccessDenied'],
+      times: 1e6,
+    });
+    const refused = Array.from({ length: 20 }, (_, index) => `bad${index}/a.csv`).sort();
+    site.drop(Object.fromEntries(refused.map((path) => [path, table(1)])));
+    await failures(await site.start()).toBeGreaterThan(2);
+    site.drop({ 'good/a.csv': table(2), 'good/p.jpg': 'photo' });
+    await expect.poll(() => listTree(site.inbox)).toEqual(refused);
+  });
+
+  test('shows in status, and is tried again on trigger', async () => {
+    const site = toDirectory({ bundle: LINES }, { retry: { baseDelayMs: 600_000, maxDelayMs: 600_000 } });
+    site.onDestination = (destination) =>
+      vi.spyOn(destination, 'send').mockRejectedValueOnce(new Fault('file', 'Damaged'));
+    site.drop(tables(2));
+    await site.start();
+    await expect.poll(() => site.status().failed).toMatchObject({ count: 1, items: [{ lastError: 'local: Damaged' }] });
+    await verbsOf(site)('trigger', { instance: 'a' });
+    await site.drained();
+  });
+
+  test.each([{}, { writeOnly: true }])('is split if the link always cuts it: %o', async (behaviour) => {
+    const { s3, site } = await toBucket({ bundle: TAR }, behaviour);
+    const when = ({ headers }) => Number(headers['content-length']) > 300e3;
+    s3.inject({ operation: 'PutObject', when, resetAfterBytes: 250e3, times: 1e6 });
+    site.drop(Object.fromEntries([1, 2, 3, 4].map((seed) => [`${seed}.bin`, noise(100e3, seed)])));
+    await (await site.start()).drained();
+    const names = [...s3.objects.values()]
+      .flatMap(({ body }) => (body.length ? untar(body) : []))
+      .map(([name]) => name);
+    expect(names.sort()).toEqual(['1.bin', '2.bin', '3.bin', '4.bin']);
+  });
+
+  test('lets a single pass end while the schedule holds it back', async () => {
+    const site = toDirectory({ bundle: LINES });
+    site.onDestination = (destination) => vi.spyOn(destination, 'send').mockRejectedValue(new Fault('outage', 'Down'));
+    site.drop(tables(1));
+    await failures(await site.start()).toBeGreaterThan(0);
+    Object.assign(site.instance, { schedule: { onlyWhen: { fileExists: join(site.root, 'never') } } });
+    await site.restart();
+    expect(await singlePass(site.component())).toContainEqual({ outcome: 'Not replicated', text: '1 not sent' });
+  });
+});
+
+test('a tar of tiny files fits an allowance', async () => {
+  const { site } = await toBucket({ bundle: TAR }, {}, { limits: { allowance: { bytes: 200e3, per: 'day' } } });
+  site.drop(tables(300));
+  await site.start();
+  await expect.poll(() => site.status().replicated.count).toBeGreaterThan(100);
+});
+
+describe('a kept file is removed only if its copy is still there', () => {
+  test.each([
+    ['in a bundle that is gone', { bundle: LINES }, {}, true, 2],
+    ['in a bundle that is there', { bundle: LINES }, {}, false, 1],
+    ['sent before compression was turned on', {}, { compression: 'gzip' }, true, 2],
+  ])('%s', async (_, before, after, wipe, objects) => {
+    const site = toDirectory(before, { completion: { onSuccess: 'keep' } });
+    site.drop(tables(2));
+    await (await site.start()).replicated(2);
+    await site.stop();
+    if (wipe) for (const name of listTree(site.outbox)) rmSync(join(site.outbox, name));
+    site.instance.completion.onSuccess = 'delete';
+    Object.assign(site.instance.egress[0]!, after);
+    await (await site.start()).drained();
+    expect(listTree(site.outbox)).toHaveLength(objects);
+  });
 });
 
 describe('compression', () => {

@@ -32,6 +32,7 @@ test.each<[string, string, string[], string[]]>([
   ['one header', 'a.csv', ['\ufeffa,b\r\n1,2', '\na,b\r3,4\r\r\n', 'a,b\n5,6\n'], ['a,b\n1,2\n3,4\n5,6\n']],
   ['each header apart', 'a.csv', ['a,b\n1,2', 'b,a\n3,4', 'a;b\n1,5;6'], ['a,b\n1,2\n', 'b,a\n3,4\n', 'a;b\n1,5;6\n']],
   ['quoted breaks', 'a.csv', ['"a\r\nb",c\r\n"x\r",1', '"a\r\nb",c\n"""\n",2'], ['"a\r\nb",c\n"x\r",1\n"""\n",2\n']],
+  ['a header in another script', 'a.csv', ['время,1号\n1,2', 'время,1号\n3,4'], ['время,1号\n1,2\n3,4\n']],
   ['tabs', 'a.TSV', ['a\tb\nx,y,z\t1', 'a\tb\nx\t2'], ['a\tb\nx,y,z\t1\nx\t2\n']],
   ['an unnamed index column', 'a.csv', [',a\n0,1\n1,NaN', ',a\n0,2'], [',a\n0,1\n1,NaN\n0,2\n']],
   ['the empty values of one column', 'a.csv', ['a\n1\n\n2\n', 'a\n\n3'], ['a\n1\n\n2\n\n3\n']],

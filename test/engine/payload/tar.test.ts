@@ -65,3 +65,7 @@ test('only a name that the header cannot hold costs an extended header', () => {
   const blocks = (name: string) => encoded(entry(name, { bytes: Buffer.alloc(0) })).length / 512;
   expect(['a.csv', `${'a'.repeat(150)}/${'b'.repeat(99)}`, 'a'.repeat(101), 'é'].map(blocks)).toEqual([1, 1, 3, 3]);
 });
+
+test('a name that could not be extracted goes alone', () => {
+  expect([255, 256].map((length) => tar.placeOf(`a/${'n'.repeat(length)}/b`) !== undefined)).toEqual([true, false]);
+});
