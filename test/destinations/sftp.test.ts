@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
-import { afterAll, beforeAll, expect, it, onTestFinished, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { describeWithDebian } from '../support/debian-suite.ts';
 import { OPENSSH, startOpenSsh } from '../support/openssh.ts';
 import { listen, LOOPBACK } from '../support/processes.ts';
@@ -153,6 +153,47 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     };
     await (await component.start()).drained();
     expect(component.eventsOf('replication-failed').map(({ context }) => context.path)).toEqual(['held']);
+  });
+
+  describe('an upload that is resumed after its first chunk', () => {
+    const large = noise(chunkBytes * 3);
+
+    /** Flips a bit at the offset `damagedAt` as it is first sent. The wire counts from the restart. */
+    async function resume(egress = {}, damagedAt = -1) {
+      const [wire, held] = [tapWire(), gate()];
+      const { component, baseDir } = sending({ large }, egress);
+      let position = 0;
+      const damage = (chunk: Buffer) => {
+        const at = damagedAt - position;
+        position += chunk.length;
+        return at >= 0 && at < chunk.length ? Buffer.from(chunk).fill(chunk[at]! ^ 1, at, at + 1) : undefined;
+      };
+      wire.tap = (chunk, { acknowledged, signal }) => {
+        if (acknowledged === 0) return damage(chunk);
+        held.open();
+        return untilAborted(signal);
+      };
+      await Promise.all([component.start(), held.opened]);
+      await component.stop();
+      Object.assign(wire, { bytes: 0, received: 0, tap: damage });
+      await (await component.start()).drained();
+      expect(readFileSync(join(baseDir, 'large')).equals(large)).toBe(true);
+      const failures = component.eventsOf('replication-failed').map(({ message }) => message);
+      return { sent: wire.bytes, readBack: wire.received, failures };
+    }
+
+    it('reads back only what is new', async () => {
+      expect(await resume()).toEqual({ sent: 2 * chunkBytes, readBack: 2 * chunkBytes, failures: [] });
+    });
+
+    it('is read back whole without fsync, since the server may have lost what it showed before', async () => {
+      expect(await resume({ fsync: false })).toEqual({ sent: 2 * chunkBytes, readBack: large.length, failures: [] });
+    });
+
+    it.each([0, 1, 2])('is sent again if chunk %i was damaged', async (index) => {
+      const { failures } = await resume({}, index * chunkBytes + 1000);
+      expect(failures).toEqual([expect.stringContaining('does not match the source')]);
+    });
   });
 
   it('is reached by the built move command, with a password from the environment', async () => {
