@@ -1,5 +1,6 @@
 /** Reads the files that go in bundles. */
 import { isSending, legOf, type FileRecord } from '../queue/record.ts';
+import { looksAlike } from '../version.ts';
 import type { Member, SealedMember } from './bundle-store.ts';
 import { openSource, type FileDependencies } from './file.ts';
 import type { BundleFormat, Entry } from './format.ts';
@@ -18,15 +19,19 @@ export interface MemberFile extends Pick<Entry, 'bytes' | 'sentBytes' | 'mode'> 
   readonly gid: number;
 }
 
-/** The member's record, if that version still waits for the destination and no job has it. */
+/** It waits for the destination, and no job has it. */
+export function isPending(record: FileRecord, destination: string): boolean {
+  return !record.request && isSending(record) && legOf(record, destination).status === 'pending';
+}
+
+/** The member's record, if that version is still pending. */
 export function pendingRecord(
   { queue }: FileDependencies,
   destination: string,
   member: Member,
 ): FileRecord | undefined {
   const record = queue.get(member.path);
-  if (!record || record.request || !isSending(record) || legOf(record, destination).status !== 'pending') return;
-  return record.version.size === member.size && record.version.mtimeMs === member.mtimeMs ? record : undefined;
+  return record && isPending(record, destination) && looksAlike(record.version, member) ? record : undefined;
 }
 
 /** How much of the file is in bundles already, if it has only grown since. */

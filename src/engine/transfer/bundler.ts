@@ -6,7 +6,7 @@ import type { Egress } from '../destination.ts';
 import { BundlePayload, type BundleDependencies, type BundleOwner } from '../payload/bundle.ts';
 import type { Bundle, Manifest, Member } from '../payload/bundle-store.ts';
 import { BundledNames } from '../payload/bundled-names.ts';
-import { bundledBytes, fitsBundle, pendingRecord } from '../payload/member.ts';
+import { bundledBytes, fitsBundle, isPending, pendingRecord } from '../payload/member.ts';
 import type { Packing } from '../payload/packing.ts';
 import type { Cursor } from '../queue/cursor.ts';
 import { checkpointOf, UNTRIED } from '../queue/leg.ts';
@@ -15,7 +15,7 @@ import { publicPath } from '../source.ts';
 
 /** These bound memory: the files of one bundle, those on their way, those that wait, and the unconfirmed bundles. */
 export const MOST_MEMBERS = 1000;
-const MOST_SENDING = 2000;
+const MOST_SENDING = 3000;
 const MOST_WAITING = 10_000;
 const MOST_UNCONFIRMED = { bundles: 250, members: 16_000 };
 /** A bundle that is due stays open while a scan keeps adding to it. */
@@ -34,8 +34,6 @@ interface Group extends Pick<Manifest, 'format' | 'compression'> {
   readonly deadline: number;
   dueAt: number;
   joinedAt: number;
-  /** The bundle that turned its members away. */
-  readonly rejectedBy?: Bundle;
 }
 
 /** Gathers one destination's small files into bundles, and keeps each bundle until it is confirmed. */
@@ -126,11 +124,11 @@ export class Bundler implements BundleOwner {
     this.bundledNames.release(path);
   }
 
-  reject(rejectedBy: Bundle, member: Member, kind?: string): void {
-    const { name, format, compression, queuedAt } = rejectedBy.manifest;
+  reject({ manifest }: Bundle, member: Member, kind?: string): void {
+    const { name, format, compression, queuedAt } = manifest;
     const record = kind === undefined ? undefined : pendingRecord(this.dependencies, this.destination, member);
     const place = record && this.placeOf(record);
-    const facts = { format, compression, queuedAt, deadline: 0, dueAt: 0, rejectedBy };
+    const facts = { format, compression, queuedAt, deadline: 0, dueAt: 0 };
     if (!place) this.alone.push(member);
     else this.join(`${name} ${kind ?? ''}`, member, { ...place, ...facts });
   }
@@ -148,6 +146,9 @@ export class Bundler implements BundleOwner {
   private untriedIn(untried: Cursor): number {
     const exhausted = this.gather(untried);
     if (this.alone.length > 0) return 0;
+    // One bundle is read at a time, so that the first is on its way sooner. It may also turn more members away.
+    if ([...this.unconfirmed].some(({ manifest }) => !manifest.seal && this.running.has(manifest.name)))
+      return Infinity;
     const { bundles, members } = MOST_UNCONFIRMED;
     if (this.unconfirmed.size >= bundles || this.membersOf(() => true) >= members) return Infinity;
     const next = this.closed.length > 0 ? undefined : this.nextGroup(exhausted);
@@ -166,9 +167,7 @@ export class Bundler implements BundleOwner {
   private nextGroup(exhausted: boolean): { key: string; dueIn: number } | undefined {
     const now = performance.now();
     let next: { key: string; dueIn: number } | undefined;
-    for (const [key, { queuedAt, deadline, dueAt, joinedAt, rejectedBy }] of this.groups) {
-      // A bundle that is still being read may turn more members away.
-      if (rejectedBy && !rejectedBy.manifest.seal && this.busy.has(rejectedBy.manifest.name)) continue;
+    for (const [key, { queuedAt, deadline, dueAt, joinedAt }] of this.groups) {
       const flushed = queuedAt <= this.flushUpTo || this.waiting >= MOST_WAITING;
       const whenExhausted = flushed ? 0 : Math.max(dueAt, joinedAt + LINGER_MS);
       const dueIn = Math.max(0, Math.min(deadline, exhausted ? whenExhausted : Infinity) - now);
@@ -182,7 +181,8 @@ export class Bundler implements BundleOwner {
     while (this.alone.length === 0 && this.closed.length === 0) {
       const record = this.waiting < MOST_WAITING ? untried.take() : undefined;
       if (!record) return true;
-      this.add(record);
+      // The cursor's page may be older than a delivery.
+      if (isPending(record, this.destination)) this.add(record);
     }
     return false;
   }

@@ -6,6 +6,7 @@ import { OVERHEAD_BYTES, SendWindow, type Mark } from './send-window.ts';
 const STALLED_MS = 2000;
 /** Until the rate is known, so much is taken to pass in each `stallTimeout`: 70 kbit/s by default. */
 const SLOWEST_BYTES_PER_TIMEOUT = 512 * 1024;
+const PACKED_AT_ONCE = 3;
 const MOST_TIMEOUTS = 15;
 /** What TLS records and packet headers add to a body. */
 const FRAMING = 1.06;
@@ -47,8 +48,8 @@ export class Uplink {
 
   /** Call only when a payload is waiting. */
   admits(packs: boolean): boolean {
-    // One payload is packed while another is sent.
-    const admits = (packs && this.flows.size < 2) || this.window.admits(this.flows.size, this.inFlight);
+    // Payloads are packed while others wait for the link.
+    const admits = (packs && this.flows.size < PACKED_AT_ONCE) || this.window.admits(this.flows.size, this.inFlight);
     this.limiting ||= !admits;
     return admits;
   }
