@@ -55,15 +55,15 @@ export class Table<Value> {
   }
 }
 
-export interface Packing<Value> {
+export interface Encoding<Value> {
   pack(value: Value, key: string): unknown;
   unpack(stored: unknown, key: string): Value;
 }
 
 /** A table whose values are stored in a smaller form. */
-export class PackedTable<Value> extends Table<Value> {
+export class EncodedTable<Value> extends Table<Value> {
   constructor(
-    private readonly packing: Packing<Value>,
+    private readonly encoding: Encoding<Value>,
     store: Store,
     ...name: string[]
   ) {
@@ -72,15 +72,15 @@ export class PackedTable<Value> extends Table<Value> {
 
   override get(key: string): Value | undefined {
     const stored = super.get(key);
-    return stored === undefined ? undefined : this.packing.unpack(stored, key);
+    return stored === undefined ? undefined : this.encoding.unpack(stored, key);
   }
 
   override put(key: string, value: Value): void {
-    super.put(key, this.packing.pack(value, key) as Value);
+    super.put(key, this.encoding.pack(value, key) as Value);
   }
 
   override page(page: Page): Entry<Value>[] {
-    return super.page(page).map(({ key, value }) => ({ key, value: this.packing.unpack(value, key) }));
+    return super.page(page).map(({ key, value }) => ({ key, value: this.encoding.unpack(value, key) }));
   }
 }
 

@@ -29,18 +29,20 @@ interface Row {
   fileSize: number;
   /** The product alone runs, as a service with an allowance that it does not reach. */
   allowance?: boolean;
+  seconds?: number;
 }
 
 /** A client that has not finished by then is stopped, and what it delivered counts. */
-const LIMIT_SECONDS = 75;
+const limitSeconds = ({ files, fileSize, shape, seconds = 75 }: Row) =>
+  Math.max(seconds, (2 * 8 * files * fileSize) / shape.bitsPerSecond);
 /** Clients that start together would wait for each other's CPU time. */
 const START_SPACING_MS = 1000;
 const turnToStart = pLimit(1);
 
-/** Files and their size: about 35 s of each link. */
+/** Files and their size: about 35 s of the link, and three times that where a login takes many seconds. */
 const LOADS: Record<keyof typeof LINKS, Record<string, [number, number]>> = {
-  '100k': { small: [80, 2000], medium: [4, 100e3], large: [1, 500e3] },
-  '1m': { small: [800, 2000], medium: [14, 300e3], large: [1, 5e6] },
+  '100k': { small: [80, 2000], medium: [12, 100e3], large: [1, 1.3e6] },
+  '1m': { small: [800, 2000], medium: [40, 300e3], large: [1, 13e6] },
   '10m': { small: [8000, 2000], medium: [60, 700e3], large: [2, 22e6] },
 };
 
@@ -59,10 +61,10 @@ export const THIN_ROWS: Record<string, Row> = {
       ),
     ),
   ),
-  'thin-loss': toS3({ ...LINKS['1m'], loss: 0.05, seed: 1 }, 14, 300e3),
-  'thin-dropouts-s3': toS3(DROPPING, 2, 1.5e6),
-  'thin-dropouts-sftp': { ...toS3(DROPPING, 2, 1.5e6), protocol: 'sftp' },
-  'thin-dropouts-resets': { ...toS3(RESETTING, 1, 2e6), protocol: 'sftp' },
+  'thin-loss': toS3({ ...LINKS['1m'], loss: 0.05, seed: 1 }, 40, 300e3),
+  'thin-dropouts-s3': { ...toS3(DROPPING, 4, 1.5e6), seconds: 180 },
+  'thin-dropouts-sftp': { ...toS3(DROPPING, 4, 1.5e6), protocol: 'sftp', seconds: 180 },
+  'thin-dropouts-resets': { ...toS3(RESETTING, 1, 2e6), protocol: 'sftp', seconds: 180 },
   'thin-allowance-tiny': { ...toS3(LINKS['1m'], 600, 200), allowance: true },
   'thin-allowance-medium': { ...toS3(LINKS['1m'], 8, 300e3), allowance: true },
   'thin-allowance-sftp': { ...toS3(LINKS['1m'], 100, 200), protocol: 'sftp', allowance: true },
@@ -133,7 +135,11 @@ async function measureClient(row: Row, name: keyof typeof CLIENTS, directory: st
   const client = start(program!, args, { env: { ...process.env, ...store.env } });
   try {
     let peak = 0;
-    while (client.isRunning() && elapsed() < LIMIT_SECONDS && !(row.allowance && listTree(tree.root).length === 0)) {
+    while (
+      client.isRunning() &&
+      elapsed() < limitSeconds(row) &&
+      !(row.allowance && listTree(tree.root).length === 0)
+    ) {
       peak = Math.max(peak, peakMiB(client));
       await Promise.race([client.exited, delay(200)]);
     }
@@ -150,7 +156,7 @@ async function measureClient(row: Row, name: keyof typeof CLIENTS, directory: st
     return {
       client: name,
       files: `${whole}/${row.files}`,
-      s: `${seconds < LIMIT_SECONDS ? '' : 'stopped at '}${seconds.toFixed(1)}`,
+      s: `${seconds < limitSeconds(row) ? '' : 'stopped at '}${seconds.toFixed(1)}`,
       'link to files': `${((100 * whole * secondsEach) / seconds).toFixed(1)}%`,
       'kB up': (up.delivered / 1000).toFixed(0),
       'kB down': (down.delivered / 1000).toFixed(0),

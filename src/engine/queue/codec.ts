@@ -1,5 +1,5 @@
 /** The stored form of a file record. Records are most of the store, and its pages count as our memory once read. */
-import type { Packing } from '../../store/table.ts';
+import type { Encoding } from '../../store/table.ts';
 import type { Version } from '../version.ts';
 import type { Delivery, Exhaustion, Leg, PendingLeg } from './leg.ts';
 import { makeRecord, type Cleanup, type FileRecord, type FileRequest, type FileStatus } from './record.ts';
@@ -36,7 +36,7 @@ export type StoredRecord = readonly [
   extras: Extras,
 ];
 
-export const recordCodec: Packing<FileRecord> = {
+export const recordCodec: Encoding<FileRecord> = {
   pack({ path, id, version, queuedAt, state, legs, cleanup, counted, audit, request }, key): StoredRecord {
     const stored: StoredRecord[7] = {};
     for (const destination in legs) {

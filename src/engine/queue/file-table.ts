@@ -1,6 +1,6 @@
 import { instanceKey, instanceTable } from '../../store/keys.ts';
 import type { Store } from '../../store/store.ts';
-import { PackedTable, sortable, textKey, updateIndex, type Table } from '../../store/table.ts';
+import { EncodedTable, sortable, textKey, updateIndex, type Table } from '../../store/table.ts';
 import { recordCodec } from './codec.ts';
 import { isLeaving, isSending, legOf, shownState, type Cleanup, type FileRecord } from './record.ts';
 import type { Totals } from './totals.ts';
@@ -18,7 +18,7 @@ export const INDEX = {
 
 /** The records of an instance, whether or not it runs, by the `textKey` of their paths. */
 export function filesOf(store: Store, instance: string): Pick<Table<FileRecord>, 'get' | 'isDurable'> {
-  return new PackedTable(recordCodec, store, ...instanceKey(instance, 'files'));
+  return new EncodedTable(recordCodec, store, ...instanceKey(instance, 'files'));
 }
 
 /** Stores one instance's file records, and keeps their indexes and tallies in step. Only the queue writes to it. */
@@ -34,7 +34,7 @@ export class FileTable {
     private readonly destinations: readonly string[],
     private readonly totals: Totals,
   ) {
-    this.files = new PackedTable(recordCodec, store, ...instanceKey(instance, 'files'));
+    this.files = new EncodedTable(recordCodec, store, ...instanceKey(instance, 'files'));
     this.indexes = instanceTable(store, instance, 'index');
   }
 

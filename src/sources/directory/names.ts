@@ -3,7 +3,7 @@ import type { IngressSettings } from '../../config/settings.ts';
 import { publicPath } from '../../engine/source.ts';
 import { anyGlob, type Matcher } from './globs.ts';
 
-type Refusal = 'filtered' | 'subfolder' | 'temporaryName';
+type SkipReason = 'filtered' | 'subfolder' | 'temporaryName';
 
 /** Everything that is decided by a path alone, without asking the disk. */
 export class Names {
@@ -23,14 +23,14 @@ export class Names {
   }
 
   /** Why a file in a directory that we enter is not sent, if it is not. */
-  refuseFile(pathOnDisk: string): Refusal | undefined {
+  refuseFile(pathOnDisk: string): SkipReason | undefined {
     const path = publicPath(pathOnDisk);
     if (!this.isWanted(path)) return 'filtered';
     return this.isTemporary(basename(path)) ? 'temporaryName' : undefined;
   }
 
   /** Why a directory in a directory that we enter is not entered, if it is not. */
-  refuseDirectory(path: string): Refusal | undefined {
+  refuseDirectory(path: string): SkipReason | undefined {
     if (this.excludedDirs.has(path)) return 'filtered';
     if (this.isTemporary(basename(path))) return 'temporaryName';
     return this.recursive ? undefined : 'subfolder';
