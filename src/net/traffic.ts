@@ -7,6 +7,8 @@ const HEADER_BYTES = { IPv4: 52, IPv6: 72 };
 const USER_TIMEOUT_MS = 20 * 60_000;
 /** After a dropout TCP would otherwise wait up to two minutes before it sends again. Linux 6.15 and later know this. */
 const LONGEST_RETRANSMIT_MS = 8000;
+/** No more than this may be an SSH keep-alive, which a server sends even while its disk hangs. */
+const KEEP_ALIVE_BYTES = 256;
 const [TCP_INFO, TCP_USER_TIMEOUT, TCP_RTO_MAX_MS] = [11, 18, 44];
 /** Offsets in Linux's `struct tcp_info`. */
 const AT = {
@@ -31,7 +33,7 @@ export type Track = (socket: Socket) => void;
 
 /** What happened on a destination's sockets since the last sample. */
 export interface TrafficSample {
-  /** The transfers whose peer acknowledged or sent something. */
+  /** The transfers whose peer acknowledged or sent more than a keep-alive. */
   readonly alive: ReadonlySet<AbortSignal>;
   /** Bytes that the peer acknowledged. */
   readonly acknowledged: number;
@@ -97,7 +99,7 @@ export class Traffic {
     const received = payloadReceived + headers(AT.segmentsIn);
 
     const { next } = this;
-    if (acknowledged > tracked.acknowledged || payloadReceived > tracked.payloadReceived) {
+    if (acknowledged - tracked.acknowledged + payloadReceived - tracked.payloadReceived > KEEP_ALIVE_BYTES) {
       for (const signal of tracked.users()) next.alive.add(signal);
     }
     if (known && acknowledged > tracked.acknowledged) {

@@ -1,10 +1,12 @@
-import { readFileSync } from 'node:fs';
-import { createServer, type Socket } from 'node:net';
+import { once } from 'node:events';
+import { closeSync, openSync, readFileSync } from 'node:fs';
+import { connect, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import type { Upload } from '../../src/engine/destination.ts';
 import { describeWithDebian } from '../support/debian-suite.ts';
 import { OPENSSH, startOpenSsh } from '../support/openssh.ts';
-import { listen, LOOPBACK } from '../support/processes.ts';
+import { listen, LOOPBACK, run } from '../support/processes.ts';
 import { startProduct } from '../support/product.ts';
 import { gate, noise, rig, tapWire, untilAborted } from '../support/rig.ts';
 import { listTree, readTree, scratch, writeTree } from '../support/scratch.ts';
@@ -40,6 +42,48 @@ await describeWithDebian('SFTP', OPENSSH, (programs) => {
     const { component, baseDir } = sending({ a: 'a' }, egress());
     await (await component.start()).drained();
     expect(readTree(baseDir)).toEqual({ a: 'a' });
+  });
+
+  it("keeps what it has read back, though an earlier attempt's requests arrive late", async () => {
+    const held: Buffer[] = [];
+    let [holding, first]: [boolean, Socket?] = [false];
+    const relay = createServer((client) => {
+      const upstream = connect(server.port, LOOPBACK);
+      first ??= upstream;
+      for (const socket of [client, upstream]) onTestFinished(() => void socket.destroy());
+      for (const socket of [client, upstream]) socket.on('error', () => socket.destroy());
+      upstream.on('data', (bytes) => client.destroyed || client.write(bytes));
+      client.on('data', (bytes) => (holding && upstream === first ? held.push(bytes) : upstream.write(bytes)));
+    });
+    onTestFinished(() => void relay.close());
+    const large = noise(3 * chunkBytes);
+    const { component, baseDir } = sending({ large }, { port: await listen(relay) }, { retry: { stallTimeout: '1s' } });
+    // The first checkpoint comes just before the part is opened.
+    component.onDestination = (destination) => {
+      const send = destination.send.bind(destination);
+      const hold =
+        (upload: Upload): Upload['save'] =>
+        (...checkpoint) => ((holding = true), upload.save(...checkpoint));
+      destination.send = (upload) => send(Object.assign(Object.create(upload), { save: hold(upload) }));
+    };
+    tapWire().tap = (_, { acknowledged }) =>
+      acknowledged > 0 && held.length > 0 && first!.write(Buffer.concat(held.splice(0))) && once(first!, 'data');
+
+    await (await component.start()).drained();
+    expect([holding, held]).toEqual([true, []]);
+    expect(readFileSync(join(baseDir, 'large')).equals(large)).toBe(true);
+  });
+
+  it('cuts a transfer that hangs, though the server sends keep-alives', async () => {
+    const chatty = await startOpenSsh(programs, { deny: 'symlink\nClientAliveInterval 1' });
+    onTestFinished(chatty.stop);
+    const retry = { stallTimeout: '2s', baseDelayMs: 60_000, maxDelayMs: 60_000 };
+    const { component, baseDir, failure } = sending({ a: '' }, {}, { retry }, chatty);
+    // Opening a pipe to compare it blocks the server.
+    await run('mkfifo', ['-m', '666', join(baseDir, 'a')]);
+    onTestFinished(() => closeSync(openSync(join(baseDir, 'a'), 'r+')));
+    await component.start();
+    await expect.poll(failure).toContain('Nothing moved');
   });
 
   it('logs in with a key from a secret', async () => {

@@ -80,6 +80,13 @@ describe.concurrent('a thin link', () => {
       count: 16,
       size: 40e3,
     },
+    {
+      name: 'a backlog over SFTP',
+      shape: { bitsPerSecond: 2e6, roundTripMs: 100 },
+      count: 8,
+      size: 300e3,
+      protocol: 'sftp',
+    },
   ])('$name arrives one file after another, each sent once', async (sample, context) => {
     const { expect } = context;
     const sending = await startSending(context, { ...sample, settings: stallTimeout('5s') });
@@ -124,6 +131,16 @@ describe.concurrent('a thin link', () => {
       context.expect((await sending.delivered()).timesSent).toBeLessThan(1.25);
     },
   );
+
+  test('an SFTP file arrives although no connection lasts as long as it takes', async (context) => {
+    const shape = { bitsPerSecond: 4e6, roundTripMs: 20, dropouts: { upMs: 3000, downMs: 500, resets: true } };
+    const settings = { retry: { baseDelayMs: 50, maxDelayMs: 200 } };
+    const sending = await startSending(context, { shape, protocol: 'sftp', count: 1, size: 2e6, settings });
+
+    const { timesSent } = await sending.delivered();
+    context.expect(sending.output()).toContain('replication-failed');
+    context.expect(timesSent).toBeLessThan(3);
+  });
 
   test('status says when nothing gets through, and the file arrives once something does', async (context) => {
     const shape = { bitsPerSecond: 2e6, roundTripMs: 40 };

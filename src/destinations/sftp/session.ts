@@ -70,7 +70,8 @@ export class SftpSession extends Requests implements Session {
   async open(upload: Upload, { path, length, crc }: PartFile): Promise<PartWriter> {
     // Writes overlap, so the file may have holes past the checkpoint: its own size says too little.
     const start = length > 0 && ((await this.sizeOf(path).catch(ifDenied(0))) ?? 0) >= length ? length : 0;
-    const flags = start > 0 ? WRITE : WRITE | CREATE | TRUNCATE;
+    // A truncation that was delayed on the way could wipe what a later attempt has read back already.
+    const flags = start > 0 ? WRITE : WRITE | CREATE | (this.connection.answersInTurn ? 0 : TRUNCATE);
     const attributes = { mode: modeOfCopy(upload.content.mode) };
     const crcSoFar = start > 0 ? crc : 0;
     const echoes = this.connection.answersInTurn && upload.verify === 'checksum' && crcSoFar !== undefined;

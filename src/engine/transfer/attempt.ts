@@ -10,7 +10,6 @@ import type { Flow, Uplink } from './uplink.ts';
 
 const PROGRESS_POINTS = 10;
 const PROGRESS_MS = 5000;
-const LASTING_HALVINGS = 2;
 const LARGEST_PIECE_BYTES = 16 * 2 ** 20;
 
 /** The schedule holds the instance back, it was deactivated, or its allowance is spent. */
@@ -108,15 +107,18 @@ export class Attempt implements Upload, Flow {
     return this.bytesDone - this.confirmedBytes;
   }
 
+  /** Of the ranges that it has begun. */
+  get unconfirmed(): number {
+    return Math.max(0, this.begunBytes - this.confirmedBytes);
+  }
+
   get costLeft(): number {
     return this.host.uplink.costOf(this.bytesLeft);
   }
 
   get pieceBytes(): number | undefined {
     const { uplink, throttle } = this.host;
-    // A link that has cut this file will again, even if the last attempt made progress.
-    const halvings = Math.max(this.setbacks, Math.min(LASTING_HALVINGS, this.number - 1));
-    return uplink.pieceBytes(halvings, throttle.available(this));
+    return uplink.pieceBytes(this.setbacks, throttle.available(this));
   }
 
   readonly piecesAtOnce = (bytesEach: number): number => {

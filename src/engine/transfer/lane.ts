@@ -324,7 +324,9 @@ export class Lane implements Claimant, AttemptHost {
       if (error instanceof OverAllowance) this.passOver(payload, error.cost);
     } else if (error instanceof FileChanged) payload.changed();
     else if (!(error instanceof Interrupted)) {
-      this.outcomes.failed(attempt, asFault(error), probe);
+      const fault = asFault(error);
+      if (fault.kind === 'outage') this.uplink.cut(attempt.unconfirmed);
+      this.outcomes.failed(attempt, fault, probe);
       if (this.breaker.announced) this.uplink.reset();
     }
   }

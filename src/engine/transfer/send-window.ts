@@ -28,6 +28,8 @@ export class SendWindow {
   /** Bytes per ms. Undefined until something has been confirmed. */
   private measured: number | undefined;
   private latencyMs = Infinity;
+  /** The most bytes per ms that TCP has had acknowledged. */
+  private peak = 0;
   private delivered = 0;
   private waitedMs = 0;
   /** A transfer that has had the link to itself, so that its latency holds no queueing of our own. */
@@ -80,7 +82,9 @@ export class SendWindow {
     const elapsedMs = Math.max(1, now - mark.at);
     this.delivered += bytes;
     this.waitedMs = 0;
-    if (first) this.latencyMs = mark === this.alone ? elapsedMs : Math.min(this.latencyMs, elapsedMs);
+    // The time that its own bytes took on the link is not latency: no other transfer could have used it.
+    const idleMs = Math.max(1, elapsedMs - (this.peak > 0 ? bytes / this.peak : 0));
+    if (first) this.latencyMs = mark === this.alone ? idleMs : Math.min(this.latencyMs, idleMs);
     const sample = (this.delivered - mark.delivered) / elapsedMs;
     const rate = this.measured ?? 0;
     if (sample >= rate) this.measured = sample;
@@ -95,6 +99,7 @@ export class SendWindow {
     if (this.measured !== undefined && this.waitedMs > this.targetMs) {
       this.measured = Math.min(this.measured, bytesInFlight / this.waitedMs);
     }
+    if (traffic) this.peak = Math.max(this.peak, traffic.acknowledged / elapsedMs);
     if (traffic) this.adaptStreams(elapsedMs, limiting, traffic);
   }
 
@@ -102,6 +107,7 @@ export class SendWindow {
   reset(): void {
     this.measured = undefined;
     this.latencyMs = Infinity;
+    this.peak = 0;
     this.streams = 1;
     this.throughputAtGrowth = 0;
   }

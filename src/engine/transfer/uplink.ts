@@ -11,8 +11,8 @@ const MOST_TIMEOUTS = 15;
 /** What TLS records and packet headers add to a body. */
 const FRAMING = 1.06;
 const LEAST_PIECE_BYTES = 64 * 1024;
-/** Where the halving starts when an attempt has failed and the rate is not known. */
-const USUAL_PIECE_BYTES = 16 * 2 ** 20;
+/** While the rate is not known, on a link that has failed or is metered. */
+const CAUTIOUS_PIECE_BYTES = 256 * 1024;
 
 /** An attempt, as its uplink sees it. */
 export interface Flow {
@@ -20,6 +20,8 @@ export interface Flow {
   readonly bytesLeft: number;
   /** Bytes that it has taken on and the destination has not confirmed. */
   readonly inFlight: number;
+  /** Those of them in ranges that it has begun. */
+  readonly unconfirmed: number;
   /** How many of its streams are waiting for a rate cap, which is not silence. */
   readonly throttled: number;
   silentMs: number;
@@ -37,6 +39,8 @@ export class Uplink {
   /** The sum of the flows' `inFlight`. */
   private inFlight = 0;
   private limiting = false;
+  /** Half of what the link last cut short. It grows again as pieces arrive. */
+  private pieceLimit = Infinity;
 
   constructor(
     private readonly destination: Destination,
@@ -65,12 +69,10 @@ export class Uplink {
   }
 
   /** `allowance` is what the transfer may still use. */
-  pieceBytes(halvings: number, allowance: number): number | undefined {
-    const byRate = this.window.pieceBytes ?? (halvings > 0 ? USUAL_PIECE_BYTES : Infinity);
-    const affordable = (allowance - OVERHEAD_BYTES) / FRAMING;
-    // With no rate known, an ample allowance must not pass for a reason to start large.
-    const bytes =
-      byRate === Infinity && affordable > USUAL_PIECE_BYTES ? Infinity : Math.min(byRate / 2 ** halvings, affordable);
+  pieceBytes(setbacks: number, allowance: number): number | undefined {
+    const byRate = this.window.pieceBytes ?? (setbacks > 0 || allowance !== Infinity ? CAUTIOUS_PIECE_BYTES : Infinity);
+    // A piece may be read back, which costs as much again.
+    const bytes = Math.min(byRate / 2 ** setbacks, this.pieceLimit, (allowance - OVERHEAD_BYTES) / FRAMING / 2);
     return bytes === Infinity ? undefined : Math.floor(Math.max(LEAST_PIECE_BYTES, bytes));
   }
 
@@ -89,7 +91,13 @@ export class Uplink {
 
   confirmed(bytes: number, mark: Mark, first: boolean): void {
     this.stalled = false;
+    this.pieceLimit += bytes / 4;
     this.window.confirmed(bytes, mark, first, performance.now());
+  }
+
+  /** The link has cut a transfer that had so many bytes unconfirmed. */
+  cut(bytes: number): void {
+    if (bytes > LEAST_PIECE_BYTES) this.pieceLimit = bytes / 2;
   }
 
   reset(): void {
@@ -140,7 +148,7 @@ export class Uplink {
    */
   private patience(stallTimeoutMs: number): number {
     if (!this.destination.traffic) return stallTimeoutMs;
-    const bytes = sum(this.flows.values(), ({ inFlight }) => inFlight - OVERHEAD_BYTES);
+    const bytes = sum(this.flows.values(), ({ unconfirmed }) => unconfirmed);
     const rate = this.window.rate ?? SLOWEST_BYTES_PER_TIMEOUT / stallTimeoutMs;
     return Math.min(MOST_TIMEOUTS * stallTimeoutMs, stallTimeoutMs + Math.floor((2 * bytes) / rate));
   }

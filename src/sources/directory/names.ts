@@ -1,9 +1,7 @@
 import { basename, join, relative } from 'node:path';
 import type { IngressSettings } from '../../config/settings.ts';
-import { publicPath } from '../../engine/source.ts';
+import { publicPath, type SkipReason } from '../../engine/source.ts';
 import { anyGlob, type Matcher } from './globs.ts';
-
-type SkipReason = 'filtered' | 'subfolder' | 'temporaryName';
 
 /** Everything that is decided by a path alone, without asking the disk. */
 export class Names {
