@@ -111,7 +111,7 @@ it('counts each file once in the backlog, whether it has failed, is being tried 
 
 it('counts each file of a bundle that is on its way', async () => {
   const site = rig((root) => ({
-    egress: [{ type: 'local', path: `${root}/out`, bundle: { maxBytes: 300_000 } }],
+    egress: [{ type: 'local', path: `${root}/out`, bundle: { every: '1s' } }],
     limits: { maxBandwidth: '10kB/s' },
   }));
   site.drop({ a: 'a'.repeat(100_000), b: 'b'.repeat(100_000), c: 'c'.repeat(100_000) });

@@ -1,4 +1,4 @@
-import { cpSync, readdirSync } from 'node:fs';
+import { chownSync, cpSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
@@ -35,6 +35,8 @@ test('the packed package installs outside the checkout and moves files', { timeo
 test('a global install from a git URL names the option that npm needs for it', async () => {
   const scripts = { prepare: manifest.scripts.prepare, build: 'true' };
   const repository = copyOf(['artifacts'], { scripts, bin: {}, dependencies: {}, devDependencies: {} });
+  // Git refuses a repository of another user.
+  chownSync(repository, process.getuid!(), process.getgid!());
   const git = (...args: string[]) =>
     run('git', ['-c', 'user.name=test', '-c', 'user.email=test@invalid', ...args], { cwd: repository });
   await git('init');

@@ -124,7 +124,7 @@ it('status and metrics count the files of a bundle', async () => {
   onTestFinished(s3.stop);
   const port = await freePort();
   const metricEmission = { target: 'prometheus', targetConfig: { port } };
-  const egress = { type: 's3', bucket: 'bucket', endpointUrl: s3.url, bundle: { maxBytes: 50_000 } };
+  const egress = { type: 's3', bucket: 'bucket', endpointUrl: s3.url, bundle: { every: '1s' } };
   const product = start(...configured(egress, { metricEmission }));
   await waitFor(product, 'it was ready', () => product.output().includes('is ready'));
   const scrape = async () => (await fetch(`http://127.0.0.1:${port}/metrics`)).text();

@@ -79,7 +79,7 @@ await describeWithDebian('the built product against Ceph radosgw', RADOSGW_PACKA
   test('after kill -9 in mid-upload, a restart sends only the parts that were not acknowledged', async () => {
     const { parts, endpoint } = await startPartProxy(radosgw.endpoint);
     const { source, runOnce, readBack, openUploads } = await setUp(endpoint);
-    writeTree(source, { [LARGE_FILE.path]: noise(LARGE_FILE.size) });
+    writeTree(source, { [LARGE_FILE.path]: noise(33 * 2 ** 20) });
     const digests = digestTree(source);
 
     // Of seven parts, four are in flight at a time: once all four are held, the other three have been answered.

@@ -161,8 +161,9 @@ describe.concurrent('a thin link', () => {
     { protocol: 'sftp', count: 30, size: 200 },
   ] as const)('the allowance counts what the link carried: $count x $size B to $protocol', async (sample, context) => {
     const settings = { limits: { allowance: { bytes: '1GB', per: 'month' } } };
-    // A packet that a full queue drops has been sent but not carried, so this queue holds them all.
-    const shape = { bitsPerSecond: 2e6, roundTripMs: 40, queueBytes: 2e6 };
+    // A packet that a full queue drops has been sent but not carried, so this queue holds them all. The round
+    // trip is long, or a busy machine would make the server send packets twice, whose size our kernel does not report.
+    const shape = { bitsPerSecond: 2e6, roundTripMs: 300, queueBytes: 2e6 };
     const { link, status, delivered } = await startSending(context, { ...sample, shape, settings });
     await delivered();
 
