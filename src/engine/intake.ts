@@ -21,7 +21,7 @@ import { looksAlike, type Version } from './version.ts';
 
 const QUEUE_ON_FULL_DISK = 256;
 /** While the queue drains this fast, a scan stays only so far ahead. More would just grow the store. */
-const [QUICK_FILES_PER_SECOND, SCAN_LEAD] = [1000, 10_000];
+const [QUICK_FILES_PER_SECOND, SCAN_LEAD] = [500, 5000];
 const POLL_MS = 50;
 const SHOW_SUPERSEDED_MS = 24 * 3600_000;
 
@@ -60,7 +60,7 @@ export class QueueIntake implements LiveIntake {
   private readonly offering = new Map<string, Promise<void>>();
   private scannedAt = 0;
   private discovered = 0;
-  private drain = { at: 0, replicated: 0, quick: false };
+  private drain = { replicated: 0, at: -Infinity };
   private readonly reusedNames: ReusedNames;
   private lost: (Sample & { readonly at: number }) | undefined;
 
@@ -198,12 +198,9 @@ export class QueueIntake implements LiveIntake {
   }
 
   private drainsQuickly(): boolean {
-    const [at, { replicated }] = [performance.now(), this.dependencies.counters.files];
-    const seconds = (at - this.drain.at) / 1000;
-    if (seconds >= 1) {
-      this.drain = { at, replicated, quick: (replicated - this.drain.replicated) / seconds >= QUICK_FILES_PER_SECOND };
-    }
-    return this.drain.quick;
+    const [now, { replicated }] = [performance.now(), this.dependencies.counters.files];
+    if (replicated - this.drain.replicated >= QUICK_FILES_PER_SECOND) this.drain = { replicated, at: now };
+    return now - this.drain.at < 1000;
   }
 
   private isWanted({ path, version }: Listed, record: FileRecord | undefined): boolean {

@@ -106,8 +106,8 @@ async function measureClient(row: Row, client: string, files: Map<string, Buffer
   }
 }
 
-/** Runs each client once. Short runs depend on the CPU, so one client works at a time. */
-export async function measureBundles(names: string[], options: { clients: RegExp }, directory: string) {
+/** Short runs depend on the CPU, so one client works at a time. Tuned rclone takes long and varies little: it runs once. */
+export async function measureBundles(names: string[], options: { clients: RegExp; runs: number }, directory: string) {
   for (const name of names) {
     const row = BUNDLE_ROWS[name]!;
     const samples = Array.from({ length: row.files }, (_, index) => row.sample(index));
@@ -119,7 +119,12 @@ export async function measureBundles(names: string[], options: { clients: RegExp
     const results = [];
     for (const client of Object.keys(CLIENTS).filter((client) => options.clients.test(client))) {
       if (client === 'rclone compress' && !row.compressRemote) continue;
-      results.push(await measureClient(row, client, files, directory));
+      const runs = [];
+      for (let run = 0; run < (client === 'rclone tuned' ? 1 : options.runs); run++) {
+        runs.push(await measureClient(row, client, files, directory));
+      }
+      const median = runs.sort((a, b) => a.seconds - b.seconds)[runs.length >> 1]!;
+      results.push({ ...median, peakMiB: Math.max(...runs.map(({ peakMiB }) => peakMiB)) });
     }
     if (results.length === 0) continue;
     const ours = results.find(({ client }) => client === 'file-replicator');
