@@ -24,7 +24,7 @@ export class ObjectWriter {
     const { conditions, checksums } = this.bucket.capabilities;
     const isKnown = conditions !== undefined || (upload.overwrite && checksums !== undefined);
     const mayTest = !isKnown && !this.trial.running && performance.now() >= this.nextTestAt;
-    const testing = mayTest ? this.trial.run(this.test(upload)).then(() => this.conditions.cleanUp(upload)) : undefined;
+    const testing = mayTest ? this.trial.run(this.test(upload)) : undefined;
     // Uploads that stop waiting before the test ends look the name up first, and send an MD5 too.
     const writing = this.trial.running?.then(() => this.put(upload)) ?? this.put(upload);
     return testing ? writing.finally(() => testing) : writing;
