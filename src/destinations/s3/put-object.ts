@@ -27,7 +27,8 @@ export class ObjectWriter {
     const testing = mayTest ? this.trial.run(this.test(upload)) : undefined;
     // Uploads that stop waiting before the test ends look the name up first, and send an MD5 too.
     const writing = this.trial.running?.then(() => this.put(upload)) ?? this.put(upload);
-    return testing ? writing.finally(() => testing) : writing;
+    // The check's object is removed afterwards, so that the file need not wait for that.
+    return testing ? writing.finally(() => testing.then(() => this.conditions.cleanUp(upload))) : writing;
   }
 
   private async test(upload: Upload): Promise<void> {

@@ -24,6 +24,15 @@ import { sealedContent, type Seal } from './seal.ts';
 /** A bundle that the link cuts so often is too large for it. */
 const CUTS_TO_SPLIT = 3;
 
+type Read = [MemberFile, Encoded];
+
+/** A member that must go with others of its `kind`, or else alone. */
+interface Misfit {
+  readonly kind?: string | undefined;
+}
+
+const ALONE: Misfit = {};
+
 export interface BundleDependencies extends FileDependencies {
   readonly store: Pick<Store, 'commit' | 'flushNow'>;
   readonly bundles: BundleStore;
@@ -202,23 +211,36 @@ export class BundlePayload implements Payload {
   }
 
   /** Reads a member of a bundle that is not sealed. If it cannot be in this bundle, it is handed back. */
-  private async admit(format: BundleFormat, member: Member): Promise<[MemberFile, Encoded] | undefined> {
-    const { dependencies, owner, stored } = this;
+  private async admit(format: BundleFormat, member: Member): Promise<Read | undefined> {
+    const { owner, stored } = this;
+    const verdict = await this.examine(format, member);
+    if (Array.isArray(verdict)) return verdict;
+    // At once, so that an attempt which ends early does not leave the member in two places.
+    const members = stored.manifest.members.filter((other) => other !== member);
+    stored.manifest = { ...stored.manifest, members, seal: undefined };
+    this.records.delete(member.path);
+    if (verdict === 'outdated') owner.drop(member);
+    else owner.reject(stored, member, verdict.kind);
+    return undefined;
+  }
+
+  private async examine(format: BundleFormat, member: Member): Promise<Read | 'outdated' | Misfit> {
+    const { dependencies, owner } = this;
     const record = this.records.get(member.path);
-    if (!record) return this.remove(member, () => owner.drop(member));
+    if (!record) return 'outdated';
     let file = await readMember(dependencies, format, record, owner.destination).catch(ownFault);
     if (file instanceof FileChanged) {
       dependencies.outdated(record);
-      return this.remove(member, () => owner.drop(member));
+      return 'outdated';
     }
     // Sent alone, a file that cannot be read meets the retry policy like any other.
-    if (!file || file instanceof Fault) return this.remove(member, () => owner.reject(stored, member));
+    if (!file || file instanceof Fault) return ALONE;
 
     const { crc, mtimeMs } = file.member;
     const { delivery } = legOf(record, owner.destination);
     if (delivery?.crc === crc && looksAlike(delivery, file.member)) {
       // It was only touched. Sent alone, it is recognised as delivered.
-      return this.remove(member, () => owner.reject(stored, member));
+      return ALONE;
     }
     const name = publicPath(member.path);
     if (this.keepsNames && (delivery || !owner.bundledNames.take(member.path))) {
@@ -229,10 +251,10 @@ export class BundlePayload implements Payload {
     }
     const encoded = encode(format, file);
     if (encoded && encoded.kind === (this.kind ??= encoded.kind)) return [file, encoded];
-    return this.remove(member, () => owner.reject(stored, member, encoded?.kind));
+    return { kind: encoded?.kind };
   }
 
-  private async readmit(format: BundleFormat, member: SealedMember): Promise<[MemberFile, Encoded] | undefined> {
+  private async readmit(format: BundleFormat, member: SealedMember): Promise<Read | undefined> {
     const file = await readMemberAgain(this.dependencies, member).catch(ownFault);
     if (!(file instanceof Fault)) {
       const encoded = encode(format, file);
@@ -240,16 +262,6 @@ export class BundlePayload implements Payload {
     }
     this.lost.push(member);
     this.records.delete(member.path);
-    return undefined;
-  }
-
-  /** At once, so that an attempt which ends early does not leave the member in two places. */
-  private remove(member: Member, handBack: () => void): undefined {
-    const { stored } = this;
-    const members = stored.manifest.members.filter((other) => other !== member);
-    stored.manifest = { ...stored.manifest, members, seal: undefined };
-    this.records.delete(member.path);
-    handBack();
     return undefined;
   }
 
