@@ -3,8 +3,8 @@ const BYTES_PER_COLLECTION = 1024 * 1024;
 let bytesSinceCollection = 0;
 
 /**
- * Call with the size of each write and read. ssh2 copies every byte into three new buffers, and V8 would let 30 MiB of
- * those pile up and then collect the whole heap. Frequent minor collections take less memory and less CPU. They need
+ * Call where bytes pass through new buffers, as in ssh2 and in packing. V8 would let 30 MiB of those buffers
+ * pile up and then collect the whole heap. Frequent minor collections take less memory and less CPU. They need
  * --expose-gc, which artifacts/bundle.ts passes to Node.
  */
 export function collectGarbageAfter(bytes: number): void {

@@ -86,7 +86,10 @@ export class EncodedTable<Value> extends Table<Value> {
 
 /** A number as part of a key, so that keys sort as the numbers do. */
 export function sortable(value: number): string {
-  return Math.max(0, Math.floor(value)).toString(32).padStart(11, '0');
+  const whole = Math.max(0, Math.floor(value));
+  // In two halves, since only small integers convert quickly.
+  const high = Math.floor(whole / 2 ** 25);
+  return (high | 0).toString(32).padStart(6, '0') + ((whole - high * 2 ** 25) | 0).toString(32).padStart(5, '0');
 }
 
 /** The number that a key starts with. */
