@@ -28,9 +28,6 @@ export class Conditions {
   /** Learns from the check's empty object whether PutObject honours conditions and checksums. */
   async test(upload: Upload): Promise<void> {
     this.bucket.capabilities.conditions = await this.onPut.passes(upload);
-  }
-
-  async cleanUp(upload: Upload): Promise<void> {
     if (this.wroteCheck) await removeCheckObject(this.bucket, upload);
     this.wroteCheck = false;
   }

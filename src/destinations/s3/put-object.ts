@@ -27,8 +27,7 @@ export class ObjectWriter {
     const testing = mayTest ? this.trial.run(this.test(upload)) : undefined;
     // Uploads that stop waiting before the test ends look the name up first, and send an MD5 too.
     const writing = this.trial.running?.then(() => this.put(upload)) ?? this.put(upload);
-    // The check's object is removed afterwards, so that the file need not wait for that.
-    return testing ? writing.finally(() => testing.then(() => this.conditions.cleanUp(upload))) : writing;
+    return testing ? writing.finally(() => testing) : writing;
   }
 
   private async test(upload: Upload): Promise<void> {
