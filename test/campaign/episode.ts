@@ -31,6 +31,7 @@ export class Episode {
   private faultsToCome: string[] = [];
   private producing = true;
   private product!: Started;
+  private readonly refusedLookUps = new Set<string>();
   private log = '';
 
   static async start(seed: number, variant: Variant) {
@@ -152,6 +153,9 @@ export class Episode {
 
   /** With the product dead and no producer able to run, the device stands still. */
   private audit() {
+    for (const { operation, status, key } of this.world.s3.requests) {
+      if (operation === 'HeadObject' && status === 403) this.refusedLookUps.add(key.replace(/\.gz$/, ''));
+    }
     const { ingress, copies } = this.world;
     for (const path of listTree(copies)) if (this.copies.isNews(path)) this.copies.notice(path);
     const onDevice = listTree(ingress).map((path) => readFileSync(join(ingress, path)));
@@ -178,7 +182,7 @@ export class Episode {
     for (const path of new Set([...listTree(world.archive), ...this.archive.sizes.keys()])) this.archive.notice(path);
     for (const path of this.copies.sizes.keys()) this.copies.notice(path);
     this.audit();
-    this.requireNone('repeated', [...this.bucket.repeats(world.s3.options.writeOnly), ...this.copies.repeats()]);
+    this.requireNone('repeated', [...this.bucket.repeats(this.refusedLookUps), ...this.copies.repeats()]);
     this.requireNone('left over', this.leftovers());
     if (this.variant.completion !== 'delete') this.requireNone('not archived', oracle.missingFrom([this.archive]));
     expect(exit).toEqual({ code: 0, signal: null });

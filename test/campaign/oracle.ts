@@ -152,12 +152,12 @@ export class Place {
   }
 
   /**
-   * What is in a bundle and in another object too: a row, a version of a file, or the name of a member. Where nothing
-   * can be read, a bundle that lost a member to its producer can be neither built again nor recognised.
+   * What is in a bundle and in another object too: a row, a version of a file, or the name of a member. A bundle that
+   * lost a member to its producer cannot be built again, so it is excused if the place has refused to show it.
    */
-  repeats(writeOnly = false) {
+  repeats(refusedLookUps = new Set<string>()) {
     const found: string[] = [];
-    const isExcused = (pieces: Piece[]) => writeOnly && pieces.some(({ life }) => life.destroyed);
+    const isExcused = (pieces: Piece[]) => pieces.some(({ life, name }) => life.destroyed && refusedLookUps.has(name));
     const pieces = [...this.objects.values()].filter((held) => !isExcused(held)).flat();
     for (const [index, a] of pieces.entries()) {
       for (const b of pieces.slice(index + 1)) {
