@@ -247,6 +247,8 @@ await describeWith('a share that does not answer', 'FUSE', tryOnDevice(deadShare
     for (const share of shares) await waitFor(share, 'it was mounted', () => share.stdout() !== '');
     if (when === 'from the start') device.start(instances);
     const check = device.background('exec "$@"', [PRODUCT, 'check', '-c', 'config.json', '--state', 'state']);
+    // The product keeps the mount table for a moment. A real share is not dead as it is mounted, and `check` outlasts that.
+    await expect.poll(check.stdout).toContain('4 instances, 3 problems');
     for (const ingress of ['a-in', 'b-in']) device.drop(FILES, ingress);
     for (const path of dead) await device.says(`${path} does not answer`);
     // More than there are threads: any that went on to the share would keep one.
@@ -256,8 +258,6 @@ await describeWith('a share that does not answer', 'FUSE', tryOnDevice(deadShare
     }
     device.drop(FILES);
     await moved(device, FILES);
-
-    await expect.poll(check.stdout).toContain('4 instances, 3 problems');
 
     await device.sh(`umount -l -c ${dead.join(' ')}`);
     for (const share of shares) await share.stop();
