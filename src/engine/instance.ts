@@ -95,7 +95,7 @@ export class Instance implements InstanceControl, Gated, JobHost {
       denials: this.denials,
     } = wire(engine, this, this.quota, egresses, createSource, sharing));
     this.activation = new Activation(engine.store, instanceTable(engine.store, this.id, 'control'));
-    this.condition = new Condition(this.id, firstPlan.onlyWhen);
+    this.condition = new Condition(this.id, firstPlan.onlyWhen, () => this.gate.followCondition());
     this.gate = new Gate(this, instanceTable(engine.store, this.id, 'control'), firstPlan.schedule, this.condition);
   }
 

@@ -1,5 +1,6 @@
-import { readdirSync, statSync, truncateSync, writeFileSync, utimesSync } from 'node:fs';
+import { readdirSync, rmSync, statSync, truncateSync, writeFileSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
 import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Fault, type Upload } from '../../src/engine/destination.ts';
@@ -315,6 +316,32 @@ describe('a cron schedule', () => {
     await component.restart();
     expect(scheduleEvents(component)).toEqual(['schedule-triggered', 'schedule-complete']);
   });
+});
+
+it('onlyWhen holds files back and lets them go as soon as it changes, with no further tick', async () => {
+  vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
+  onTestFinished(() => void vi.useRealTimers());
+  // expect.poll would advance the timers.
+  const until = async (holds: () => unknown) => {
+    while (!holds()) await delay(5);
+  };
+  const component = rig((root) => ({ schedule: { onlyWhen: { fileExists: join(root, 'flag') } } }));
+  const flag = join(component.root, 'flag');
+  writeFileSync(flag, '');
+  await component.start();
+  await until(() => component.component().store.settled);
+
+  rmSync(flag);
+  vi.advanceTimersByTime(500);
+  await until(() => component.status().schedule.waitingFor);
+  component.drop({ a: 'a' });
+  await until(() => component.eventsOf('file-ready').length);
+  await component.component().store.commit();
+  expect(startedPaths(component)).toEqual([]);
+
+  writeFileSync(flag, '');
+  vi.advanceTimersByTime(500);
+  await until(() => listTree(component.outbox).includes('a'));
 });
 
 describe('a rate cap', () => {

@@ -15,6 +15,7 @@ export class Condition {
   constructor(
     private readonly instance: string,
     private test: ConditionTest | undefined,
+    private readonly onChange: () => void,
   ) {
     this.waitingFor = test && UNTESTED;
   }
@@ -42,5 +43,6 @@ export class Condition {
     if (waitingFor === before) return;
     if (waitingFor) log.info(`${this.instance}: paused, waiting for ${waitingFor}`);
     else if (before !== UNTESTED) log.info(`${this.instance}: no longer waiting for schedule.onlyWhen`);
+    this.onChange();
   }
 }

@@ -94,6 +94,12 @@ export class Gate {
     if (this.release) this.followRelease(this.release);
   }
 
+  /** Call as soon as the condition changes, or a file could start while status says that it waits. */
+  followCondition(): void {
+    this.followHold();
+    this.instance.refresh();
+  }
+
   releaseReady(): void {
     this.followHold();
     const release: Release = { upTo: Infinity, movedAt: performance.now() };
