@@ -123,8 +123,8 @@ export function trimHeap(): void {
 }
 
 /**
- * Some kernels and C libraries use huge pages unasked, and then one byte in use keeps 2 MiB resident. This turns them off
- * for the process and its children, where the kernel allows it.
+ * Some kernels and C libraries use huge pages unasked, and then one byte in use keeps 2 MiB resident. This turns them
+ * off for the process and its children, where the kernel allows it.
  */
 export function disableHugePages(): void {
   prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);

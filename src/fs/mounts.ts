@@ -47,7 +47,7 @@ export function isLocal(path: string): boolean {
 }
 
 export function isOnOverlay(path: string): boolean {
-  hasShares();
+  refreshTable();
   return overlays.size > 0 && overlays.has(entryOf(path).mountPoint);
 }
 
@@ -63,7 +63,7 @@ export function mountPoints(): string[] {
 
 /** Unlike `realpath`, this follows a link whose target is missing, and no link that is on a share. */
 export function followLinks(path: string): string {
-  hasShares();
+  refreshTable();
   return placeOf(path).path;
 }
 
@@ -92,15 +92,18 @@ export function ifReadable<Result>(read: () => Result): Result | undefined {
 }
 
 function hasShares(): boolean {
-  if (performance.now() - readAt > TABLE_KEPT_MS) {
-    try {
-      readTable();
-    } catch (error) {
-      // Out of descriptors, say. The last table serves until the next try.
-      if (mounts.size === 0) throw error;
-    }
-  }
+  refreshTable();
   return shares.size > 0;
+}
+
+function refreshTable(): void {
+  if (performance.now() - readAt <= TABLE_KEPT_MS) return;
+  try {
+    readTable();
+  } catch (error) {
+    // Out of descriptors, say. The last table serves until the next try.
+    if (mounts.size === 0) throw error;
+  }
 }
 
 function readTable(): void {

@@ -153,6 +153,7 @@ export class CompletionRunner {
       this.working.delete(record.path);
       if (this.toRecheck.delete(record.path)) source.recheck(record.path);
     }
+    // A unit's members live long enough to outlast minor collections. Plain files do not, and are spared the pause.
     if (removals[0]?.record.member) collectOldGarbageAfter(removals.length);
     if (wasFull) this.fill();
     else this.fillInTime();
