@@ -113,6 +113,8 @@ export class UnitQueue implements UnitIntake {
     const requested = job ? true : undefined;
     const member: Membership = { unit: path, archivedAt: archivedAt.length > 0 ? archivedAt : undefined, requested };
     const totals = await this.queueMembers(unit, member, listing.foundAt, carryOn);
+    // A job acts on the head at once, and finds the members and entries as they are committed.
+    if (job) await units.committed();
 
     carryOn();
     const head = queue.get(path);
