@@ -122,6 +122,12 @@ export class Store {
     return entries;
   }
 
+  /** The keys under a prefix whose last write `page` may not show yet. */
+  uncommittedKeys(prefix: string): string[] {
+    const keys = [...this.committing.keys(), ...this.pending.keys()];
+    return keys.filter((key) => key.startsWith(prefix)).map((key) => key.slice(prefix.length));
+  }
+
   /** Resolves once every write so far is on disk. */
   commit(): Promise<void> {
     if (this.pending.size > 0) this.schedule();

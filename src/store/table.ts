@@ -41,6 +41,10 @@ export class Table<Value> {
     return this.store.page(this.prefix, page) as Entry<Value>[];
   }
 
+  uncommittedKeys(): string[] {
+    return this.store.uncommittedKeys(this.prefix);
+  }
+
   /** Visits every entry with its current value, in bounded memory and without holding up the event loop. */
   walk(visit: (value: Value, key: string) => unknown, signal?: AbortSignal): Promise<void> {
     return this.walkCommitted((_, key) => {

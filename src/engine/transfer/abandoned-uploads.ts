@@ -49,9 +49,11 @@ export class AbandonedUploads {
   forgetUnder(name: string): void {
     const { destination } = this.egress;
     if (!destination.isUnderFinalName) return;
-    for (const { key, value } of this.entries()) {
-      if (value.name === name && destination.isUnderFinalName(value.state)) this.table.remove(key);
-    }
+    const forget = (key: string, checkpoint: Checkpoint | undefined): void => {
+      if (checkpoint?.name === name && destination.isUnderFinalName?.(checkpoint.state)) this.table.remove(key);
+    };
+    for (const { key, value } of this.entries()) forget(key, value);
+    for (const key of this.table.uncommittedKeys()) forget(key, this.table.get(key));
   }
 
   /** Stops at the first failure, which it logs. Never rejects. */
