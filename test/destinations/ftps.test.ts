@@ -163,6 +163,17 @@ it('sends nothing over a data connection whose certificate is not the pinned one
   expect(wire.bytes).toBe(0);
 });
 
+it('spends no round trip on asking for the data port of an upload or of its read-back', async () => {
+  const root = scratch();
+  const { egress, answeredLate, stop } = await startRcloneFtp(root, await makeCertificates(scratch()));
+  onTestFinished(stop);
+  answeredLate.add('EPSV');
+  const component = rig({ egress: [egress], completion: { verify: 'checksum' } });
+  component.drop({ a: 'a' });
+  await (await component.start()).drained();
+  expect([component.eventsOf('replication-failed'), readTree(root)]).toEqual([[], { a: 'a' }]);
+});
+
 // As pyftpdlib does for a data port that was asked for and not used.
 it('takes no reply for that of another command, after a 421 that comes unasked', async () => {
   const root = scratch();

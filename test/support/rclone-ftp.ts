@@ -15,6 +15,8 @@ import type { Certificates } from './tls.ts';
 export async function startRcloneFtp(root: string, own: Certificates, forData = own) {
   /** By verb, a line that goes once before its reply. */
   const interjections = new Map<string, string>();
+  /** Verbs that get no reply until the next command has come. */
+  const answeredLate = new Set<string>();
   const contextOf = ({ key, cert }: Certificates) => createSecureContext({ key, cert });
   const controlContext = contextOf(own);
   const dataContext = forData === own ? controlContext : contextOf(forData);
@@ -93,12 +95,16 @@ export async function startRcloneFtp(root: string, own: Certificates, forData = 
     }
 
     say('220 Welcome');
+    const unsaid: string[] = [];
     for await (const line of createInterface(control)) {
+      unsaid.splice(0).forEach(say);
       const [verb = '', ...words] = line.split(' ');
       const path = join(root, join('/', words.join(' ')));
       const interjection = interjections.get(verb);
       if (interjection && interjections.delete(verb)) say(interjection);
-      say(await answer(verb, path).catch(() => '450 error during transfer: connection reset by peer'));
+      const reply = await answer(verb, path).catch(() => '450 error during transfer: connection reset by peer');
+      if (answeredLate.has(verb)) unsaid.push(reply);
+      else say(reply);
       previous = { verb, path };
     }
   }
@@ -111,6 +117,7 @@ export async function startRcloneFtp(root: string, own: Certificates, forData = 
   return {
     egress: { type: 'ftps', host: LOOPBACK, port, explicitTls: false, caPath: own.caPath },
     interjections,
+    answeredLate,
     stop: () => void server.close(),
   };
 }
