@@ -15,14 +15,9 @@ const FILES = filesOf(6, 'file', 5000);
 
 /** Waits until a directory holds these files and nothing else, hidden or not. */
 function holds(device: Device, directory: string, files: object) {
-  return device.until(`${directory} held ${Object.keys(files).length} files`, () => {
-    try {
-      return isDeepStrictEqual(device.read(directory), files);
-    } catch (error) {
-      if ((error as NodeJS.ErrnoException).code === 'ENOENT') return false;
-      throw error;
-    }
-  });
+  return device.until(`${directory} held ${Object.keys(files).length} files`, () =>
+    isDeepStrictEqual(device.read(directory), files),
+  );
 }
 
 async function moved(device: Device, files: object) {

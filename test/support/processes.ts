@@ -60,13 +60,22 @@ export function start(program: string, args: string[], options: SpawnOptions = {
   };
 }
 
-/** Waits for a condition, and fails with the program's output if the program ends first or time is nearly up. */
+/**
+ * Waits for a condition, and fails with the program's output if the program ends first or time is nearly up. A missing
+ * file means "not yet", since the program may rename one between the condition's listing and its read.
+ */
 export async function waitFor(program: Started, what: string, holds: () => boolean | Promise<boolean>, everyMs = 25) {
   const deadline = Date.now() + 50_000;
-  while (!(await holds())) {
-    if (!program.isRunning()) throw new Error(`The program ended before ${what}:\n${program.output()}`);
-    if (Date.now() > deadline) throw new Error(`50 s passed before ${what}:\n${program.output()}`);
-    await delay(everyMs);
+  for (; ; await delay(everyMs)) {
+    let cause: unknown;
+    try {
+      if (await holds()) return;
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error;
+      cause = error;
+    }
+    if (!program.isRunning()) throw new Error(`The program ended before ${what}:\n${program.output()}`, { cause });
+    if (Date.now() > deadline) throw new Error(`50 s passed before ${what}:\n${program.output()}`, { cause });
   }
 }
 
