@@ -3,6 +3,7 @@ import { createServer } from 'node:http';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
+import { askSocket } from '../../src/control/socket.ts';
 import { decodeEnvelope } from '../../src/protocol/envelope.ts';
 import { describeWithDebian } from '../support/debian-suite.ts';
 import { KEYS, OPERATOR, startIotGateway } from '../support/iot-gateway.ts';
@@ -40,6 +41,9 @@ async function gateway(thing: string, sections: object, broken = false) {
   const component = { global: { diskLowPercent: 0 }, instances: { good: instance('good'), bad: instance('bad') } };
   const product = launch([...runArguments(root, { ...sections, component }), '-t', thing]);
   await waitFor(product, 'it was ready', () => product.output().includes('is ready'));
+  await expect
+    .poll(() => askSocket(join(root, 'state'), 'get-status', {}))
+    .toMatchObject({ result: { instances: [1, broken ? 0 : 1].map((count) => ({ replicated: { count } })) } });
   if (broken) await waitFor(product, 'it gave up', () => product.output().includes('retries-exhausted'));
   return { root, product };
 }

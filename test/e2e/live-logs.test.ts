@@ -126,6 +126,11 @@ await describeWithDebian('a live log', ['logrotate'], () => {
     await device.write(1, 500);
     device.start({ a: device.instance({ ingress: device.ingress, egress, completion: {} }) });
     await device.until('the first lines had landed', allLanded);
+    // A copy shows before it is confirmed, and a deactivation in between would leave its segment waiting.
+    await device.until('they were confirmed', async () => {
+      const { awaiting, inProgressCount } = await device.status();
+      return awaiting.count + inProgressCount === 0;
+    });
     await askSocket(device.at('state'), 'set-activation', { instance: 'a', active: false });
     await device.write(501, 600);
     await device.rotate('create', 'compress');

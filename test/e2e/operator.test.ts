@@ -1,4 +1,4 @@
-import { existsSync, writeFileSync } from 'node:fs';
+import { existsSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { describeWithDebian } from '../support/debian-suite.ts';
@@ -118,7 +118,8 @@ await describeWithDebian('over mosquitto', MOSQUITTO, (programs) => {
     await expect.poll(watcher.stdout).toMatch(/gw-01 +failing.*\n.*\nyork\/gw-02 +failing/);
 
     (await client()).pubsub.publish('ecv1/noise/FileReplicator/state', Buffer.from('{"status":'));
-    writeTree(first.root, { 'in/b.csv': 'b' });
+    writeTree(first.root, { 'b.csv': 'b' });
+    renameSync(join(first.root, 'b.csv'), join(first.root, 'in/b.csv'));
     await second.product.stop();
     await expect.poll(watcher.stdout).toMatch(/york\/gw-02 +stopped.*\n.*\ngw-01 +failing.* just now/);
     expect(readTree(join(first.root, 'out'))['b.csv']).toBe('b');

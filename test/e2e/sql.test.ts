@@ -200,7 +200,8 @@ await describeWith('PostgreSQL', "Debian's servers", fetching, ([programs, natsP
           const [before, product] = [await count(schema, 'reading'), plant.start()];
           // Kills fall in turn just after a commit, and while a batch is on its way.
           const loading = async () => (await count(schema, 'reading')) > before;
-          await waitFor(product, 'it was loading', round % 2 ? () => hasFiles(plant.ready) : loading);
+          // A batch can come and go between two looks at the spool.
+          await waitFor(product, 'it was loading', () => (round % 2 === 1 && hasFiles(plant.ready)) || loading());
           if (round === 0) {
             await server.stop();
             await server.start();

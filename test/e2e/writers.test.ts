@@ -194,6 +194,7 @@ describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
     fs.utimesSync(device.at('in/soon'), 1, DAY_AGO() + 3);
     await device.start();
     await device.until('two had gone', () => listTree(device.at('in')).length === 1);
+    await device.until('all were sent', async () => (await device.status()).replicated.count === 3);
     expect([device.read('in'), device.read('out')]).toEqual([
       { young: 'young' },
       { old: 'old', soon: 'soon', young: 'young' },
