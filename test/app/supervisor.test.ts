@@ -83,6 +83,8 @@ it('touches no file of an instance that is not enabled', async () => {
   component.drop({ a: 'a' });
   await component.start();
   expect(component.status()).toMatchObject({ active: false, configuredEnabled: false });
+  await component.running().scan();
+  await expect.poll(() => component.component().store.settled && component.running().drained).toBe(true);
   await component.stop();
   expect(readTree(component.inbox)).toEqual({ a: 'a' });
 });

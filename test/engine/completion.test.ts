@@ -274,7 +274,9 @@ describe('archive', () => {
     await component.start();
     await expect
       .poll(() => component.status().failed.items)
-      .toMatchObject([{ path: 'a', state: 'cleanup_failed', cleanupAttempts: 2, lastError: /onCollision/ }]);
+      .toMatchObject([
+        { path: 'a', state: 'cleanup_failed', cleanupAttempts: 2, lastError: expect.stringContaining('onCollision') },
+      ]);
     expect(component.eventsOf('file-cleanup-failed')).toMatchObject([{ context: { action: 'archive', attempts: 2 } }]);
     expect([readTree(component.inbox), component.status().replicated.count]).toEqual([{ a: 'newer' }, 0]);
 

@@ -170,7 +170,10 @@ test('text cannot break out of a header or a path', async () => {
 test('a certificate that is not trusted is an outage', async () => {
   const origin = await startS3({ tls: true });
   onTestFinished(origin.close);
-  await expect(clientOf(origin.url)()).rejects.toMatchObject({ kind: 'outage', message: /certificate/ });
+  await expect(clientOf(origin.url)()).rejects.toMatchObject({
+    kind: 'outage',
+    message: expect.stringContaining('certificate'),
+  });
   expect(origin.requests).toEqual([]);
 });
 
