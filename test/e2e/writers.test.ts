@@ -95,9 +95,9 @@ describe.runIf(SEPARATE_USERS).concurrent("another user's file", () => {
   it('is freed within seconds of its close, also after a rename or in a new folder', async (context) => {
     const device = await setUp(context);
     await device.start();
-    await device.producer('echo 1 > in/a; echo 2 > in/b.tmp; mv in/b.tmp in/b; mkdir in/run.tmp').exited;
-    // The answer shows that the component has been through its events.
-    await device.status();
+    await device.producer('mkdir in/run.tmp; echo 1 > in/a; echo 2 > in/b.tmp; mv in/b.tmp in/b').exited;
+    // Events are read in order, so the folder is watched by the time these files have gone.
+    await device.freed();
     await device.producer('echo 3 > in/run.tmp/c; mv in/run.tmp in/run').exited;
     await device.freed();
     expect(device.read('out')).toEqual({ a: '1\n', b: '2\n', 'run/c': '3\n' });
